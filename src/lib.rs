@@ -1,0 +1,8 @@
+//! Puente, a two-way file synchroniser for servers that work disconnected.
+//!
+//! `docs/architecture.md` describes the modules. Each uses only those listed before it there.
+
+pub mod dag;
+pub mod replica;
+pub mod session;
+pub mod transport;

@@ -1,0 +1,1 @@
+//! One folder with its ledger, settings and identity.

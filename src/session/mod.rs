@@ -1,0 +1,3 @@
+//! The exchange between two replicas, over any ordered byte stream.
+
+pub mod stream;
