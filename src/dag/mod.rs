@@ -1,8 +1,14 @@
 //! Hashes, names, canonical CBOR and the way a file becomes chunks. No I/O.
 
 pub mod cbor;
+pub mod chunker;
+pub mod delta;
+pub mod digest;
 mod hash;
 mod name;
+pub mod recipe;
+#[cfg(test)]
+pub(crate) mod samples;
 
 pub use cbor::{Cbor, Invalid};
 pub use hash::{Domain, Hash};
