@@ -11,8 +11,8 @@
 //!    candidate. The chunk ends at the candidate whose last 128 bytes have the lowest XXH3-64, and at
 //!    the latest of equals.
 //!
-//! The score is MinCDC's. On its own it fails on logs and tables, where the same four bytes recur on
-//! many lines: it cuts at the first of them, so by position, and an insertion moves cut after cut.
+//! The score is MinCDC's. On its own it fails on a log whose lowest four bytes are on every line: it
+//! cuts at the first of them, so by position, and one insertion moves cut after cut.
 
 use memchr::memmem::Finder;
 use mincdc::{Cdc, MinCdcHash4};
@@ -20,7 +20,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// BLAKE3 fills its widest registers from 16 KiB on.
 pub const MIN_CHUNK: usize = 16 << 10;
-/// Lengths spread evenly between the bounds, so chunks average 72 KiB.
+/// Lengths spread evenly between the bounds, so chunks average about 75 KiB.
 pub const MAX_CHUNK: usize = 128 << 10;
 /// The largest file that is one chunk and has no recipe.
 pub const ONE_CHUNK: usize = MAX_CHUNK;

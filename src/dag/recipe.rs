@@ -6,7 +6,8 @@
 //!
 //! Each level is cut into lists from its start. If at most 48 entries remain, they are the last list.
 //! Otherwise the list ends with whichever of its 16th to 48th entries has the highest hash, null being
-//! lowest, and with the latest of equals. The first level that is one list is the root, and its hash is the id.
+//! lowest, and with the latest of equals. The first level that is one list is the root, and its hash is
+//! the file's id.
 
 use std::collections::{BTreeMap, HashMap};
 
