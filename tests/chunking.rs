@@ -113,7 +113,11 @@ proptest! {
     #![proptest_config(seeded(48))]
 
     #[test]
-    fn a_recipe_survives_encoding_and_descent(count in prop_oneof![9..60u64, 9..3000u64], distinct in 1..999u64, last in 1..FULL) {
+    fn a_recipe_survives_encoding_and_descent(
+        count in prop_oneof![9..60u64, 9..3000u64],
+        distinct in 1..999u64,
+        last in 1..FULL,
+    ) {
         let chunk = |n| if n % distinct == 5 { zeros(n << 20) } else { data(MIN_CHUNK as u64, n % distinct) };
         let recipe = Recipe::from_chunks((0..count).map(chunk).chain([data(last, 0)]).collect()).unwrap();
         prop_assert_eq!(&Recipe::decode(&recipe.encode()).unwrap(), &recipe);

@@ -14,35 +14,51 @@ use super::stream::Capacity;
 
 /// 8 MiB of history, on each side. The reader refuses a stream that asks for more.
 const WINDOW_LOG: u32 = 23;
-/// The levels in use, each with the compressed bytes a second that it yields from source code on one
-/// core of a recent server. Only the ratios matter once there is a measurement.
-const LEVELS: [(i32, f64); 7] =
-    [(1, 120e6), (3, 75e6), (5, 32e6), (6, 22e6), (8, 14e6), (12, 6e6), (17, 0.7e6)];
+/// The levels in use, and the speed of each on the Linux source tree, on one core of a recent server.
+const LEVELS: [(i32, Speed); 7] = [
+    (1, Speed { input: 650e6, output: 114e6 }),
+    (3, Speed { input: 470e6, output: 74e6 }),
+    (5, Speed { input: 250e6, output: 36e6 }),
+    (6, Speed { input: 157e6, output: 21.5e6 }),
+    (8, Speed { input: 102e6, output: 13.5e6 }),
+    (12, Speed { input: 64e6, output: 8.4e6 }),
+    (16, Speed { input: 10e6, output: 1.2e6 }),
+];
 /// zstd's own default, for a link that has not been measured.
 const DEFAULT_LEVEL: i32 = 3;
-/// A level is taken up if it could fill the link this many times over, and kept while it can fill it at all.
+/// A level is taken up if it could fill the link this many times over, and kept while it can fill it at
+/// all. That leaves a third of the core to the rest of the sync, and keeps changes of level rare.
 const HEADROOM: f64 = 1.6;
-/// Beyond 2 Gbit/s, the cores do more good moving bytes than shrinking them.
-const FAST_LINK: f64 = 250e6;
+/// Compression competes for cores with the work that feeds it, so it must beat the link by this much.
+const MIN_GAIN: f64 = 2.5;
 /// The work that a measurement remembers: about as long as the transport's buffer can feed a link.
 const MEMORY: Duration = Duration::from_millis(300);
+/// Nothing is measured while compression is off, so after this long it gets another try.
+const RETRY: Duration = Duration::from_secs(5);
 /// A shorter frame cannot win back the longer header and the flush.
 const MIN_FRAME: usize = 64;
 
-/// The level for the next frame, or `None` to send it as it is. `pace` is how fast the compressor has
-/// lately been yielding bytes, as a multiple of the figures in [`LEVELS`].
-fn choose_level(capacity: Capacity, pace: f64, current: Option<i32>) -> Option<i32> {
+/// Bytes a second into and out of the compressor, or the ratio of two such speeds.
+#[derive(Clone, Copy, Debug)]
+struct Speed {
+    input: f64,
+    output: f64,
+}
+
+/// The level for the next frame, or `None` to send it as it is. `pace` is the compressor's recent speed,
+/// as a multiple of that in [`LEVELS`].
+fn choose_level(capacity: Capacity, pace: Speed, current: Option<i32>) -> Option<i32> {
     let link = match capacity {
         Capacity::Unlimited => return None,
         Capacity::Unknown => return current.or(Some(DEFAULT_LEVEL)),
         Capacity::BytesPerSecond(rate) => rate as f64,
     };
-    let sustained = LEVELS
-        .into_iter()
-        .rev()
-        .find(|&(level, output)| output * pace >= link * if Some(level) == current { 1.0 } else { HEADROOM });
-    // The lowest level pays even on a link that it cannot fill, since each byte stands for several.
-    sustained.or((link < FAST_LINK).then_some(LEVELS[0])).map(|(level, _)| level)
+    let fills_link = |&(level, speed): &(i32, Speed)| {
+        speed.output * pace.output >= link * if Some(level) == current { 1.0 } else { HEADROOM }
+    };
+    // The lowest level can pay on a link that it does not fill, since each byte stands for several.
+    let beats_link = |(_, speed): &(i32, Speed)| speed.input * pace.input >= link * MIN_GAIN;
+    LEVELS.into_iter().rfind(fills_link).or(Some(LEVELS[0]).filter(beats_link)).map(|(level, _)| level)
 }
 
 /// Whether a sample of the frame has every byte value about equally often, as compressed and encrypted
@@ -65,29 +81,43 @@ fn looks_random(frame: &[u8]) -> bool {
 
 /// Compares the time that recent frames took with what [`LEVELS`] predicts. It is wall time, so a busy
 /// machine counts as a slow one.
-struct Pace {
-    predicted: f64,
+struct Meter {
+    /// Seconds, as are the next two. All three fade over [`MEMORY`].
     taken: f64,
+    predicted_from_input: f64,
+    predicted_from_output: f64,
+    updated: Instant,
 }
 
-impl Default for Pace {
+impl Default for Meter {
     fn default() -> Self {
         // As if the prediction had held for a while, so that one odd frame decides nothing.
         let prior = MEMORY.as_secs_f64() / 4.0;
-        Self { predicted: prior, taken: prior }
+        Self {
+            taken: prior,
+            predicted_from_input: prior,
+            predicted_from_output: prior,
+            updated: Instant::now(),
+        }
     }
 }
 
-impl Pace {
-    fn record(&mut self, level: i32, output: usize, taken: Duration) {
-        let rate = LEVELS.iter().find(|known| known.0 == level).map_or(f64::INFINITY, |known| known.1);
+impl Meter {
+    fn record(&mut self, level: i32, input: usize, output: usize, taken: Duration) {
+        let (_, speed) =
+            LEVELS.into_iter().find(|known| known.0 == level).expect("a level comes from the table");
         let kept = (-taken.div_duration_f64(MEMORY)).exp();
-        self.predicted = self.predicted * kept + output as f64 / rate;
         self.taken = self.taken * kept + taken.as_secs_f64();
+        self.predicted_from_input = self.predicted_from_input * kept + input as f64 / speed.input;
+        self.predicted_from_output = self.predicted_from_output * kept + output as f64 / speed.output;
+        self.updated = Instant::now();
     }
 
-    fn get(&self) -> f64 {
-        self.predicted / self.taken
+    fn pace(&self) -> Speed {
+        Speed {
+            input: self.predicted_from_input / self.taken,
+            output: self.predicted_from_output / self.taken,
+        }
     }
 }
 
@@ -105,14 +135,17 @@ pub(super) struct Compressor {
     context: Option<CCtx<'static>>,
     /// The level of the open stream.
     level: Option<i32>,
-    pace: Pace,
+    meter: Meter,
 }
 
 impl Compressor {
     /// The level that suits this frame, if it is worth compressing.
-    pub fn level_for(&self, frame: &[u8], capacity: Capacity) -> Option<i32> {
-        let level = choose_level(capacity, self.pace.get(), self.level)?;
-        (frame.len() >= MIN_FRAME && !looks_random(frame)).then_some(level)
+    pub fn level_for(&mut self, frame: &[u8], capacity: Capacity) -> Option<i32> {
+        let level = choose_level(capacity, self.meter.pace(), self.level);
+        if level.is_none() && self.meter.updated.elapsed() > RETRY {
+            self.meter = Meter::default();
+        }
+        level.filter(|_| frame.len() >= MIN_FRAME && !looks_random(frame))
     }
 
     /// Appends the compressed frame to `out`.
@@ -122,7 +155,7 @@ impl Compressor {
         let coding =
             if self.level.replace(level) == Some(level) { Coding::Continues } else { Coding::Starts };
         if coding == Coding::Starts {
-            tracing::debug!(level, pace = self.pace.get(), "compressing");
+            tracing::debug!(level, pace = ?self.meter.pace(), "compressing");
             context.reset(ResetDirective::SessionAndParameters).map_err(failed)?;
             for parameter in parameters(level) {
                 context.set_parameter(parameter).map_err(failed)?;
@@ -137,7 +170,7 @@ impl Compressor {
                 break;
             }
         }
-        self.pace.record(level, out.len() - start, began.elapsed());
+        self.meter.record(level, frame.len(), out.len() - start, began.elapsed());
         Ok(coding)
     }
 }
@@ -145,8 +178,8 @@ impl Compressor {
 fn parameters(level: i32) -> Vec<CParameter> {
     let mut parameters = vec![CParameter::CompressionLevel(level), CParameter::WindowLog(WINDOW_LOG)];
     if level > 8 {
-        // These levels' own tables take 40 MiB or more. Capped, they take 12 at most.
-        parameters.extend([CParameter::HashLog(20), CParameter::ChainLog(21)]);
+        // These levels' own tables take over 30 MiB. Capped, the whole context stays under 20.
+        parameters.extend([CParameter::HashLog(if level > 12 { 19 } else { 20 }), CParameter::ChainLog(21)]);
     }
     parameters
 }
@@ -186,4 +219,56 @@ impl Decompressor {
 
 pub(super) fn damaged(why: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("the peer sent a damaged compressed frame: {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dag::samples::{log, noise};
+
+    #[test]
+    fn the_level_follows_the_link_and_the_pace() {
+        let mbit = |rate: u64| Capacity::BytesPerSecond(rate * 125_000);
+        let cases = [
+            ("one machine", Capacity::Unlimited, (1.0, 1.0), Some(6), None),
+            ("a new link", Capacity::Unknown, (1.0, 1.0), None, Some(3)),
+            ("a satellite", mbit(1), (1.0, 1.0), None, Some(16)),
+            ("a home uplink", mbit(20), (1.0, 1.0), None, Some(12)),
+            ("100 Mbit/s", mbit(100), (1.0, 1.0), None, Some(6)),
+            ("a dip keeps the level", mbit(100), (0.7, 0.7), Some(6), Some(6)),
+            ("but would not earn it", mbit(100), (0.7, 0.7), Some(5), Some(5)),
+            ("data that shrinks 20 times", mbit(100), (1.3, 0.4), Some(6), Some(3)),
+            ("data that shrinks 4 times", mbit(100), (0.9, 1.6), Some(6), Some(8)),
+            ("a gigabit", mbit(1000), (1.0, 1.0), None, Some(1)),
+            ("a gigabit and a slow core", mbit(1000), (0.15, 0.15), Some(1), None),
+            ("ten gigabits", mbit(10_000), (1.0, 1.0), Some(1), None),
+        ];
+        for (name, capacity, (input, output), current, expected) in cases {
+            assert_eq!(choose_level(capacity, Speed { input, output }, current), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn the_meter_settles_on_the_recent_pace() {
+        let mut meter = Meter::default();
+        (0..300).for_each(|_| meter.record(1, 6_500_000, 570_000, Duration::from_millis(10)));
+        let Speed { input, output } = meter.pace();
+        assert!((input - 1.0).abs() < 0.01 && (output - 0.5).abs() < 0.01, "{input} {output}");
+    }
+
+    #[test]
+    fn only_noise_looks_random() {
+        assert!((0..20).all(|seed| looks_random(&noise(seed, 16_384 + 9999 * seed as usize))));
+        assert!(!looks_random(&[noise(0, 950_000), log(0, 50_000)].concat()));
+        assert!(!looks_random(&[]));
+    }
+
+    #[test]
+    fn no_level_takes_more_than_20_mib() {
+        for (level, _) in LEVELS {
+            let mut compressor = Compressor::default();
+            compressor.compress(&log(0, 999), level, &mut Vec::new()).unwrap();
+            assert!(compressor.context.unwrap().sizeof() <= 20 << 20, "level {level}");
+        }
+    }
 }

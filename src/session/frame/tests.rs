@@ -8,6 +8,7 @@ use crate::dag::samples::{log, noise, seeded};
 use crate::session::stream::Capacity;
 
 const SLOW: Capacity = Capacity::BytesPerSecond(10_000_000);
+const FAST: Capacity = Capacity::BytesPerSecond(100_000_000);
 
 struct Link {
     wire: Sender<Vec<u8>>,
@@ -52,13 +53,17 @@ proptest! {
 
     #[test]
     fn frames_arrive_whole_and_in_order_however_the_link_changes(
-        frames in prop::collection::vec((any::<bool>(), prop_oneof![0..99usize, 0..5000usize, 0..300_000usize]), 0..10),
+        frames in prop::collection::vec(
+            (any::<bool>(), prop_oneof![0..99usize, 0..5000usize, 0..300_000usize]),
+            0..10,
+        ),
         capacities in prop::collection::vec(
-            prop::sample::select(&[SLOW, Capacity::Unknown, Capacity::Unlimited, Capacity::BytesPerSecond(99_000_000)]),
+            prop::sample::select(&[SLOW, Capacity::Unknown, Capacity::Unlimited, FAST]),
             1..5,
         ),
     ) {
-        let frames: Vec<_> = frames.into_iter().map(|(text, len)| if text { log(1, len) } else { noise(1, len) }).collect();
+        let fill = |(is_text, len)| if is_text { log(1, len) } else { noise(1, len) };
+        let frames: Vec<_> = frames.into_iter().map(fill).collect();
         prop_assert!(read_all(&write_all(&capacities, &frames)).unwrap() == frames);
     }
 
@@ -118,7 +123,7 @@ fn a_frame_does_not_wait_for_the_next() {
 }
 
 #[test]
-fn each_thread_s_frames_keep_their_order() {
+fn the_frames_of_each_thread_keep_their_order() {
     let (writer, wire) = link(&[Capacity::Unknown]);
     let writer = &writer;
     thread::scope(|scope| {
