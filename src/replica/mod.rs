@@ -1,1 +1,3 @@
 //! One folder with its ledger, settings and identity.
+
+pub mod identity;
