@@ -2,7 +2,12 @@
 //!
 //! `docs/architecture.md` describes the modules. Each uses only those listed before it there.
 
+pub mod causal;
 pub mod dag;
+pub mod error;
+pub mod ledger;
 pub mod replica;
 pub mod session;
 pub mod transport;
+
+pub use error::{Error, Result};

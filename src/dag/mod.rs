@@ -11,5 +11,7 @@ pub mod recipe;
 pub(crate) mod samples;
 
 pub use cbor::{Cbor, Invalid};
+pub use digest::{Digest, Source, digest, digest_bytes};
 pub use hash::{Domain, Hash};
-pub use name::{MAX_DEPTH, MAX_NAME, Name, RelPath, STATE_DIR, printable};
+pub use name::{MAX_DEPTH, MAX_NAME, MAX_PATH, Name, RelPath, STATE_DIR, printable};
+pub use recipe::{Chunk, Descent, Lists, MAX_FILE_SIZE, Recipe};

@@ -9,8 +9,10 @@ use super::hash::Domain;
 pub const STATE_DIR: &str = ".puente";
 /// Linux allows 255 bytes. File systems that count UTF-16 units can list three times as many.
 pub const MAX_NAME: usize = 1024;
-/// The most names in one path. A path that fits `PATH_MAX` has no more.
-pub const MAX_DEPTH: usize = 2048;
+/// The most names in one path: twice what fits `PATH_MAX`.
+pub const MAX_DEPTH: usize = 4096;
+/// The most bytes in one path: eight times `PATH_MAX`.
+pub const MAX_PATH: usize = 32 * 1024;
 
 /// One path component that is safe to hand to the kernel: it cannot leave its directory or reach
 /// [`STATE_DIR`].
@@ -68,13 +70,27 @@ impl RelPath {
             return Ok(Self::ROOT);
         }
         let mut path = Vec::with_capacity(bytes.len() + 1);
-        for (depth, name) in bytes.split(|&b| b == b'/').enumerate() {
-            Invalid::unless(depth < MAX_DEPTH, "a path is more than 2,048 names deep")?;
+        for name in bytes.split(|&b| b == b'/') {
             Name::check(name)?;
             path.extend_from_slice(name);
             path.push(0);
         }
-        Ok(Self(path))
+        Self(path).within_limits()
+    }
+
+    /// Whether `name` in this directory would be within the limits on a path.
+    pub fn check_room_for(&self, name: &Name) -> Result<(), Invalid> {
+        if self.0.len() + name.0.len() < MAX_DEPTH {
+            Ok(())
+        } else {
+            self.join(name).within_limits().map(drop)
+        }
+    }
+
+    fn within_limits(self) -> Result<Self, Invalid> {
+        Invalid::unless(self.0.len() <= MAX_PATH, "a path is longer than 32,768 bytes")?;
+        let shallow = self.0.len() <= MAX_DEPTH || self.depth() <= MAX_DEPTH;
+        Invalid::unless(shallow, "a path is more than 4,096 names deep").map(|()| self)
     }
 
     /// The inverse of [`Self::sort_key`].

@@ -1,0 +1,68 @@
+//! What can stop a whole command. A failure on one path is a `Problem` instead, and stops nothing else.
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::dag::{Invalid, printable};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action}: {source}")]
+    Io { action: String, source: io::Error },
+    #[error("{} is not a replica; nothing was changed", shown(.0))]
+    NotAReplica(PathBuf),
+    #[error("{} is already a replica; nothing was changed", shown(.0))]
+    AlreadyAReplica(PathBuf),
+    #[error("{} was moved, replaced or unmounted while it was open; nothing was changed", shown(.0))]
+    FolderReplaced(PathBuf),
+    #[error("{} is in use by another puente process", shown(.0))]
+    Locked(PathBuf),
+    /// A file that people edit has a mistake. The reason names the line.
+    #[error("{}: {reason}", shown(path))]
+    BadFile { path: PathBuf, reason: String },
+    #[error("the store has format {found}, and this program reads format {supported}; nothing was changed")]
+    StoreVersion { found: u64, supported: u64 },
+    #[error("the peer speaks protocol {theirs}, and this program speaks {ours}; nothing was changed")]
+    ProtocolVersion { theirs: u64, ours: u64 },
+    #[error("the replica's store is damaged: {0}")]
+    Damaged(String),
+    #[error("the peer sent something invalid, which was refused: {0}")]
+    Protocol(Invalid),
+    #[error("{0}")]
+    Disconnected(io::Error),
+    #[error("the peer stopped: {0}")]
+    PeerFailed(String),
+    #[error("{deleted} of the {of} files of replica {replica} are gone; nothing was synced or deleted")]
+    MassDelete { replica: String, deleted: u64, of: u64 },
+    #[error("stopped before the work was done; what had arrived is kept")]
+    Cancelled,
+}
+
+impl Error {
+    pub fn damaged(reason: impl ToString) -> Self {
+        Self::Damaged(reason.to_string())
+    }
+
+    pub fn protocol(reason: &'static str) -> Self {
+        Self::Protocol(Invalid::new(reason))
+    }
+}
+
+/// A path on this machine, safe to print.
+pub fn shown(path: &Path) -> String {
+    printable(path.as_os_str().as_bytes())
+}
+
+/// Says what was being done when I/O failed, in words that follow "cannot".
+pub trait Doing<T> {
+    fn doing<S: Into<String>>(self, action: impl FnOnce() -> S) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+    fn doing<S: Into<String>>(self, action: impl FnOnce() -> S) -> Result<T> {
+        self.map_err(|source| Error::Io { action: action().into(), source: source.into() })
+    }
+}
