@@ -5,9 +5,11 @@
 pub mod causal;
 pub mod dag;
 pub mod error;
+pub mod folder;
 pub mod ledger;
 pub mod replica;
 pub mod session;
+pub mod store;
 pub mod transport;
 
 pub use error::{Error, Result};

@@ -1,0 +1,123 @@
+//! Putting a large file together, segment by segment. It grows in the partial area under its hash, so
+//! a later run, with any peer, goes on where this one stopped.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use super::layout::{Origin, Segment, layout};
+use super::setback::Setback;
+use super::stage::expand;
+use crate::dag::{Domain, Recipe, Source};
+use crate::folder::sys::{self, Dir};
+use crate::folder::{Cause, Progress};
+
+/// A file here that has some of the chunks.
+pub struct Donor {
+    pub file: File,
+    pub recipe: Recipe,
+}
+
+pub struct Assembly {
+    pub area: Dir,
+    pub name: Vec<u8>,
+    pub file: File,
+    recipe: Recipe,
+    donors: Vec<File>,
+    /// Whether the file began as one hole.
+    blank: bool,
+}
+
+impl Assembly {
+    /// Opens the partial file, checks what is already in it, and returns the segments that it is made of.
+    pub fn start(
+        area: Dir,
+        name: Vec<u8>,
+        recipe: Recipe,
+        donors: Vec<Donor>,
+    ) -> io::Result<(Self, Vec<Segment>)> {
+        let file = area.open_for_update(&name)?;
+        let resumed = sys::stat(&file)?.print.size > 0;
+        let cloned = !resumed && donors.first().is_some_and(|donor| sys::reflink(&file, &donor.file));
+        file.set_len(recipe.size())?;
+        let (mut buffer, mut next_data) = (Vec::new(), resumed.then_some(0));
+        let present = |offset, len, hash| {
+            next_data = next_data
+                .and_then(|data| if data < offset { file.next_data(offset).ok()? } else { Some(data) });
+            buffer.clear();
+            next_data.is_some_and(|data| data < offset + len)
+                && sys::read_range(&file, offset, len as usize, &mut buffer).is_ok()
+                && Domain::Chunk.hash(&buffer) == hash
+        };
+        let segments =
+            layout(&recipe, &donors.iter().map(|donor| &donor.recipe).collect::<Vec<_>>(), cloned, present);
+        let donors = donors.into_iter().map(|donor| donor.file).collect();
+        Ok((Self { area, name, file, recipe, donors, blank: !resumed && !cloned }, segments))
+    }
+
+    /// The bytes that a remote segment may be sent as a delta against.
+    pub fn base(&self, segment: &Segment) -> Option<Vec<u8>> {
+        let Origin::Remote { base } = &segment.origin else { return None };
+        let mut bytes = Vec::new();
+        sys::read_range(self.donors.first()?, base.start, (base.end - base.start) as usize, &mut bytes)
+            .ok()?;
+        Some(bytes).filter(|bytes| !bytes.is_empty())
+    }
+
+    /// Writes one segment. For a remote one, `received` is the peer's part and whether it is a delta.
+    pub fn fill(
+        &self,
+        segment: &Segment,
+        received: Option<(&[u8], bool)>,
+        buffer: &mut Vec<u8>,
+        progress: &Progress,
+    ) -> Result<(), Setback> {
+        buffer.clear();
+        let mut read = |file: &File, offset| {
+            sys::read_range(file, offset, segment.len as usize, buffer).map_err(|_| Setback::Retry)
+        };
+        match (&segment.origin, received) {
+            (Origin::Zeros, _) if !self.blank => sys::zero_range(&self.file, segment.offset, segment.len)?,
+            (Origin::Zeros | Origin::Present, _) => {}
+            (Origin::Cloned, _) => read(&self.file, segment.offset)
+                .and_then(|()| self.check(segment, buffer).ok_or(Setback::Retry))?,
+            (Origin::Local { source, offset }, _) => {
+                read(&self.donors[*source], *offset)?;
+                self.write(segment, buffer, Setback::Retry)?;
+            }
+            (Origin::Repeat { offset }, _) => {
+                read(&self.file, *offset)?;
+                self.write(segment, buffer, Setback::Retry)?;
+            }
+            (Origin::Remote { .. }, None) => return Err(Cause::NotHeld.into()),
+            (Origin::Remote { .. }, Some((bytes, false))) => {
+                self.write(segment, bytes, Cause::WrongBytes.into())?
+            }
+            (Origin::Remote { .. }, Some((delta, true))) => {
+                expand(&self.base(segment).unwrap_or_default(), delta, segment.len, buffer)?;
+                self.write(segment, buffer, Setback::Retry)?;
+            }
+        }
+        progress.advance(0, segment.len);
+        Ok(())
+    }
+
+    fn check(&self, segment: &Segment, mut bytes: &[u8]) -> Option<()> {
+        for chunk in &self.recipe.chunks()[segment.chunks.clone()] {
+            (Some(Domain::Chunk.hash(bytes.split_off(..chunk.len as usize)?)) == chunk.hash).then_some(())?;
+        }
+        bytes.is_empty().then_some(())
+    }
+
+    fn write(&self, segment: &Segment, bytes: &[u8], if_wrong: Setback) -> Result<(), Setback> {
+        /// Large enough for the disk to take in few requests, and for little to be left for the flush.
+        const WRITEBACK: u64 = 8 << 20;
+        self.check(segment, bytes).ok_or(if_wrong)?;
+        self.file.write_all_at(bytes, segment.offset)?;
+        let stretch = segment.offset / WRITEBACK;
+        if stretch > 0 && stretch < (segment.offset + segment.len) / WRITEBACK {
+            sys::start_writeback(&self.file, (stretch - 1) * WRITEBACK, WRITEBACK);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! A batch: changes that are staged together, flushed together and placed together.
+//!
+//! Its directory in `.puente/stage` holds the plan and numbered slots. A slot holds what was staged
+//! until it is placed, and then whatever that displaced.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use crate::dag::cbor::{cbor_enum, cbor_struct};
+use crate::dag::{Name, RelPath};
+use crate::folder::Folder;
+use crate::folder::flush::FEW;
+use crate::folder::history::{Occasion, batch_name};
+use crate::folder::record::{CopyName, Record, Shown};
+use crate::folder::sequence::SequenceWriter;
+use crate::folder::spot::Area;
+use crate::folder::sys::{self, Dir, Kind};
+use crate::ledger::Version;
+use crate::store::BatchId;
+
+pub const PLAN: &[u8] = b"plan";
+
+/// One step on the disk. `copy` is `None` for the path itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// With no slot, it was staged inside its new directory, and is placed with that.
+    Put {
+        copy: Option<CopyName>,
+        slot: Option<u32>,
+        shown: Shown,
+    },
+    Remove {
+        copy: Option<CopyName>,
+        slot: u32,
+    },
+    /// Renames a file that is leaving its own path.
+    Move {
+        from: RelPath,
+        shown: Shown,
+    },
+    Adjust(Version),
+    Forget,
+}
+cbor_enum!(Action {
+    0 => Put { copy, slot, shown }, 1 => Remove { copy, slot }, 2 => Move { from, shown }, 3 => Adjust(version), 4 => Forget,
+});
+
+/// What to do for one name, in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub name: Name,
+    /// As it was when the change was planned.
+    pub record: Record,
+    pub actions: Vec<Action>,
+}
+cbor_struct!(Change { name, record, actions });
+
+/// A directory that changes are made in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub path: RelPath,
+    /// Whatever else is found at the path is left alone.
+    pub inode: u64,
+    pub mode: u16,
+}
+cbor_struct!(Site { path, inode, mode });
+
+/// The plan is an [`Occasion`] and then these. A new directory is put before what is in it, and an old
+/// one is removed after.
+pub type Group = (Site, Vec<Change>);
+
+/// A batch that is being staged.
+pub struct Batch {
+    pub id: BatchId,
+    pub dir: Dir,
+    slots: AtomicU32,
+    plan: Mutex<Plan>,
+}
+
+/// Groups finish staging in any order, and are written in the order of their tickets.
+struct Plan {
+    writer: io::Result<SequenceWriter>,
+    next: usize,
+    early: BTreeMap<usize, Group>,
+    actions: usize,
+}
+
+/// A batch whose staged files and plan are durable.
+pub struct FlushedBatch {
+    pub id: BatchId,
+    pub dir: Dir,
+}
+
+impl Batch {
+    pub fn begin(folder: &Folder, id: BatchId, occasion: &Occasion) -> io::Result<Self> {
+        let (stage, name) = (folder.ensure_area(&id.mount, Area::Stage)?, batch_name(id.number));
+        stage.make_dir(&name, 0o700)?;
+        let dir = stage.child(&name)?;
+        let mut writer = SequenceWriter::create(&dir, PLAN)?;
+        writer.push(occasion)?;
+        let plan = Plan { writer: Ok(writer), next: 0, early: BTreeMap::new(), actions: 0 };
+        Ok(Self { id, dir, slots: AtomicU32::new(0), plan: Mutex::new(plan) })
+    }
+
+    pub fn new_slot(&self) -> u32 {
+        self.slots.fetch_add(1, Relaxed)
+    }
+
+    /// Each ticket from zero up must be used once.
+    pub fn add(&self, ticket: usize, group: Group) {
+        let plan = &mut *self.plan.lock();
+        plan.actions += group.1.len();
+        plan.early.insert(ticket, group);
+        while let Some(group) = plan.early.remove(&plan.next) {
+            plan.next += 1;
+            if let Ok(writer) = &mut plan.writer
+                && !group.1.is_empty()
+                && let Err(error) = writer.push(&group)
+            {
+                plan.writer = Err(error);
+            }
+        }
+    }
+
+    pub fn flush(self, folder: &Folder) -> io::Result<FlushedBatch> {
+        let plan = self.plan.into_inner();
+        plan.writer?.finish()?;
+        let mut opened = Vec::new();
+        if plan.actions <= FEW && open_all(&self.dir, &mut opened).is_ok() {
+            opened.iter().try_for_each(std::fs::File::sync_all)?;
+            folder.area(&self.id.mount, Area::Stage)?.sync()?;
+        } else {
+            drop(opened);
+            self.dir.sync_file_system()?;
+        }
+        Ok(FlushedBatch { id: self.id, dir: self.dir })
+    }
+}
+
+/// Opens every file and directory in a small tree, and starts writing each out.
+fn open_all(dir: &Dir, opened: &mut Vec<std::fs::File>) -> io::Result<()> {
+    for name in dir.names()? {
+        match dir.stat(&name)?.kind {
+            Kind::Directory => open_all(&dir.child(&name)?, opened)?,
+            Kind::File => {
+                let file = dir.open_file(&name)?;
+                sys::start_writeback(&file, 0, 0);
+                opened.push(file);
+            }
+            Kind::Symlink | Kind::Special => {}
+        }
+    }
+    dir.open_file(b".").map(|dir| opened.push(dir))
+}

@@ -1,0 +1,188 @@
+//! Feeding the pipeline: changes go into groups, groups into batches, and requests to the peer.
+
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::batch::{Batch, Site};
+use super::stage::{Draft, GroupJob, Job, Permit, Share, Stager};
+use crate::dag::RelPath;
+use crate::error::Doing;
+use crate::folder::history::{Occasion, micros_now};
+use crate::folder::supply::{Piece, Request};
+use crate::folder::sys;
+use crate::store::{BatchId, Durability};
+use crate::{Error, Result};
+
+/// One group is one request and one worker's job.
+const GROUP_CHANGES: usize = 64;
+const GROUP_BYTES: u64 = 512 << 10;
+/// A batch is closed past these sizes. Each costs a few flushes, and while one is flushed and placed
+/// the next is staged.
+const BATCH_CHANGES: usize = 16 << 10;
+const BATCH_BYTES: u64 = 128 << 20;
+/// A batch may grow this much more to finish a new directory, which is then placed with one rename.
+const STRETCH: usize = 16;
+
+/// One request can hold only so much, so a conflict with more versions takes several passes.
+pub const MAX_FILES_PER_CHANGE: usize = 3;
+
+/// A directory that the walk is in.
+#[derive(Clone)]
+pub struct Here {
+    pub site: Site,
+    /// The top of its file system.
+    pub mount: RelPath,
+    /// If it is new: the batch that stages it, and where in that batch's directory.
+    pub hidden: Option<(u64, RelPath)>,
+}
+
+/// A batch that takes no more changes. It is staged once `unfinished` has no senders.
+pub struct Closed {
+    pub batch: Arc<Batch>,
+    pub unfinished: Receiver<()>,
+}
+
+struct Open {
+    share: Share,
+    unfinished: Receiver<()>,
+    tickets: usize,
+    changes: usize,
+    bytes: u64,
+}
+
+struct Gathering {
+    site: Site,
+    hidden: Option<RelPath>,
+    drafts: Vec<Draft>,
+    pieces: Vec<Piece>,
+    bytes: u64,
+}
+
+pub struct Feed<'a> {
+    stager: &'a Stager<'a>,
+    occasion: &'a Occasion,
+    jobs: Sender<Job>,
+    closed: Sender<Closed>,
+    last_batch: u64,
+    open: Option<Open>,
+    group: Option<Gathering>,
+    /// Holds one message for each [`Permit`].
+    assemblies: (Sender<()>, Receiver<()>),
+}
+
+impl<'a> Feed<'a> {
+    pub fn new(
+        stager: &'a Stager<'a>,
+        occasion: &'a Occasion,
+        jobs: Sender<Job>,
+        closed: Sender<Closed>,
+        last_batch: u64,
+    ) -> Self {
+        // Each holds up to six descriptors, and together they may take a quarter of the limit.
+        let assemblies =
+            crossbeam_channel::bounded((sys::descriptor_limit() / 24).clamp(MAX_FILES_PER_CHANGE, 64));
+        Self { stager, occasion, jobs, closed, last_batch, open: None, group: None, assemblies }
+    }
+
+    /// The batch for the next change in `here`, and where in it `here` is hidden, if it is.
+    /// `entering` says that the change makes a directory, which is a good moment for a new batch.
+    pub fn batch_for(&mut self, here: &Here, entering: bool) -> Result<(Arc<Batch>, Option<RelPath>)> {
+        let hidden_in =
+            |open: &Open| here.hidden.as_ref().filter(|(number, _)| *number == open.share.batch.id.number);
+        if let Some(open) = &self.open {
+            let stretch = if hidden_in(open).is_some() && !entering { STRETCH } else { 1 };
+            let full = open.changes >= BATCH_CHANGES * stretch || open.bytes >= BATCH_BYTES * stretch as u64;
+            if full || open.share.batch.id.mount != here.mount {
+                self.close()?;
+            }
+        }
+        let open = match self.open.take() {
+            Some(open) => open,
+            None => self.begin(&here.mount)?,
+        };
+        let open = self.open.insert(open);
+        Ok((open.share.batch.clone(), hidden_in(open).map(|(_, path)| path.clone())))
+    }
+
+    fn begin(&mut self, mount: &RelPath) -> Result<Open> {
+        let folder = self.stager.work.folder;
+        if !mount.is_root() && !folder.store.view()?.state.mounts.contains(mount) {
+            folder.store.write(Durability::Now, |_, state| Ok(state.mounts.insert(mount.clone())))?;
+        }
+        self.last_batch = micros_now().max(self.last_batch + 1);
+        let id = BatchId { number: self.last_batch, mount: mount.clone() };
+        let batch =
+            Batch::begin(folder, id, self.occasion).doing(|| format!("stage files in {mount}/.puente"))?;
+        let (_unfinished, unfinished) = crossbeam_channel::bounded(0);
+        Ok(Open {
+            share: Share { batch: Arc::new(batch), _unfinished },
+            unfinished,
+            tickets: 0,
+            changes: 0,
+            bytes: 0,
+        })
+    }
+
+    /// Adds a change to the batch that `batch_for` last gave. It has `bytes` to stage, of which
+    /// `pieces` are to be asked for.
+    pub fn push(
+        &mut self,
+        site: &Site,
+        hidden: Option<RelPath>,
+        draft: Draft,
+        pieces: Vec<Piece>,
+        bytes: u64,
+    ) -> Result<()> {
+        let asked: u64 = pieces.iter().map(|piece| piece.len).sum();
+        if self.group.as_ref().is_some_and(|group| group.site != *site || group.bytes + asked > GROUP_BYTES) {
+            self.send_group()?;
+        }
+        let new =
+            || Gathering { site: site.clone(), hidden, drafts: Vec::new(), pieces: Vec::new(), bytes: 0 };
+        let group = self.group.get_or_insert_with(new);
+        group.drafts.push(draft);
+        group.pieces.extend(pieces);
+        group.bytes = group.bytes.saturating_add(bytes);
+        if let Some(open) = &mut self.open {
+            (open.changes, open.bytes) = (open.changes + 1, open.bytes.saturating_add(bytes));
+        }
+        if group.drafts.len() >= GROUP_CHANGES || group.bytes >= GROUP_BYTES {
+            self.send_group()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn send_group(&mut self) -> Result<()> {
+        let (Some(group), Some(open)) = (self.group.take(), &mut self.open) else { return Ok(()) };
+        let Gathering { site, hidden, drafts, pieces, .. } = group;
+        let (dir, share, ticket) = (site.path.clone(), open.share.clone(), open.tickets);
+        open.tickets += 1;
+        self.send(dir, pieces, Job::Group(GroupJob { share, ticket, site, hidden, drafts }))
+    }
+
+    /// Asks for `pieces`, if any, and queues the job that takes the answer.
+    pub fn send(&mut self, dir: RelPath, pieces: Vec<Piece>, job: Job) -> Result<()> {
+        // The job is queued even if the peer is gone, since the plan waits for every ticket.
+        let supplier = self.stager.supplier.filter(|_| !pieces.is_empty());
+        let asked = supplier.map_or(Ok(()), |supplier| supplier.ask(Request::Pieces { dir, pieces }));
+        asked.and(self.jobs.send(job).map_err(|_| Error::Cancelled))
+    }
+
+    /// Waits until few enough large files are open.
+    pub fn wait_for_descriptors(&mut self) -> Result<Permit> {
+        if self.assemblies.0.is_full() {
+            self.send_group()?;
+        }
+        self.assemblies.0.send(()).map(|()| Permit(self.assemblies.1.clone())).map_err(|_| Error::Cancelled)
+    }
+
+    pub fn close(&mut self) -> Result<()> {
+        let sent = self.send_group();
+        let Some(Open { share, unfinished, .. }) = self.open.take() else { return sent };
+        let closed = Closed { batch: share.batch.clone(), unfinished };
+        drop(share);
+        sent.and(self.closed.send(closed).map_err(|_| Error::Cancelled))
+    }
+}

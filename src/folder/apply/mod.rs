@@ -1,0 +1,223 @@
+//! The apply: making the disk show the ledger.
+//!
+//! It runs in passes. In each, one thread walks the touched names and asks for content, workers stage
+//! what arrives, and another thread flushes and places finished batches. Whatever a pass could not do
+//! is planned again in the next, knowing why.
+
+mod assemble;
+mod batch;
+mod feed;
+mod layout;
+mod needs;
+mod place;
+mod recipes;
+mod setback;
+mod sources;
+mod stage;
+mod swap;
+mod tidy;
+mod walk;
+
+use std::sync::Arc;
+
+pub use batch::{Action, Change, Group, Site};
+use crossbeam_channel::Receiver;
+use parking_lot::Mutex;
+pub use place::Counts;
+pub(super) use tidy::recover;
+
+use self::feed::{Closed, Feed, Here};
+use self::needs::Needs;
+use self::place::Placed;
+use self::setback::Setbacks;
+use self::sources::Sources;
+use self::stage::Stager;
+use self::walk::Walk;
+use super::history::Occasion;
+use super::pending::{self, Effect, Touched};
+use super::supply::Supplier;
+use super::{Cause, Notice, Problem, Work, joined, sys};
+use crate::dag::RelPath;
+use crate::error::Doing;
+use crate::store::{self, View};
+use crate::{Error, Result};
+
+/// Requests that may be under way. At up to 512 KiB each, they keep a long, fast link full.
+const QUEUED_JOBS: usize = 256;
+/// Far more than any chain of fallbacks needs.
+const MAX_PASSES: usize = 32;
+
+#[derive(Debug, Default)]
+pub struct Applied {
+    pub counts: Counts,
+    /// Every path that is still pending, or the directory that holds it up.
+    pub problems: Vec<Problem>,
+    pub notices: Vec<Notice>,
+}
+
+impl Work<'_> {
+    /// Changes the disk to show the ledger, as far as the content is at home or `supplier` has it.
+    /// After an error, all that had arrived is in place or kept for the next run.
+    pub fn apply(&self, supplier: Option<&dyn Supplier>, occasion: &Occasion) -> Result<Applied> {
+        let (mut setbacks, mut placed) = (Setbacks::default(), Placed::default());
+        let (mut pass, mut busy, mut retried_names) = (0, true, false);
+        loop {
+            let view = self.folder.store.view()?;
+            let positions = store::touched(&view)?;
+            if positions.is_empty() && pass == 0 {
+                return Ok(Applied::default());
+            }
+            let touched = Touched::new(&positions);
+            let (mut needs, mut problems) = (Needs::default(), Vec::new());
+            let unsettled = pending::survey(
+                &view,
+                view.state.ledger.root.as_ref(),
+                &touched,
+                &mut |dir, item, steps| {
+                    needs.note(dir, item, steps, &setbacks);
+                    if !busy && Effect::of(&item.record, steps).is_some() {
+                        problems.push(explain(dir.join(&item.name), item, &setbacks));
+                    }
+                    Ok(())
+                },
+            )?;
+            needs.sort();
+            drop((touched, view));
+            pending::narrow(&self.folder.store, &positions, &unsettled)?;
+            if needs.names == 0 || !busy {
+                let view = self.folder.store.view()?;
+                view.state
+                    .all_mounts()
+                    .for_each(|mount| tidy::purge_partial(self.folder, &mount, |hash| needs.wants(hash)));
+                return Ok(Applied {
+                    counts: placed.counts,
+                    problems: most_telling(problems),
+                    notices: placed.notices,
+                });
+            }
+            self.progress.expect(if pass == 0 { needs.bytes } else { 0 });
+            recipes::fetch(self, supplier, &std::mem::take(&mut needs.large), &mut setbacks)?;
+            let pass_of = Pass { work: self, supplier, occasion, first: pass == 0 };
+            busy = pass_of.run(&Touched::new(&unsettled), needs, &mut setbacks, &mut placed)?;
+            pass += 1;
+            // A deletion may have freed a name that differs only in case.
+            if !busy && !std::mem::replace(&mut retried_names, true) && placed.counts.deleted > 0 {
+                setbacks.failed.retain(|_, cause| {
+                    busy |= *cause == Cause::NameTaken;
+                    *cause != Cause::NameTaken
+                });
+            }
+            busy &= pass < MAX_PASSES;
+        }
+    }
+}
+
+/// Why `path` is still pending, said of the highest directory that holds it up.
+fn explain(path: RelPath, item: &pending::Item, setbacks: &Setbacks) -> Problem {
+    let above = std::iter::successors(Some(path.clone()), |path| path.split().map(|(dir, _)| dir));
+    let failed = above.filter_map(|path| setbacks.failed.get_key_value(&path)).last();
+    match failed {
+        Some((path, cause)) => Problem { path: path.clone(), cause: cause.clone() },
+        None => {
+            let cause = item.entry.values().find_map(|value| setbacks.cause_for(value));
+            Problem { path, cause: cause.cloned().unwrap_or(Cause::Interrupted) }
+        }
+    }
+}
+
+/// Leaves out repeats, and paths that only wait for one that has a cause of its own.
+fn most_telling(mut problems: Vec<Problem>) -> Vec<Problem> {
+    problems.sort();
+    problems.dedup();
+    problems.dedup_by(|next, kept| {
+        if kept.cause == Cause::Interrupted && next.path.starts_with(&kept.path) {
+            std::mem::swap(next, kept);
+            return true;
+        }
+        next.cause == Cause::Interrupted && next.path.starts_with(&kept.path)
+    });
+    problems
+}
+
+struct Pass<'a> {
+    work: &'a Work<'a>,
+    supplier: Option<&'a dyn Supplier>,
+    occasion: &'a Occasion,
+    first: bool,
+}
+
+impl Pass<'_> {
+    /// Returns whether another pass could do more.
+    fn run(
+        &self,
+        touched: &Touched,
+        mut needs: Needs,
+        setbacks: &mut Setbacks,
+        placed: &mut Placed,
+    ) -> Result<bool> {
+        let (work, view) = (self.work, self.work.folder.store.view()?);
+        needs.look_at_home(work.folder, &view, !self.first)?;
+        let stager =
+            Stager { work, supplier: self.supplier, setbacks: Mutex::default(), failure: Mutex::default() };
+        let (jobs, queued) = crossbeam_channel::bounded(QUEUED_JOBS);
+        let (closed, to_place) = crossbeam_channel::bounded(1);
+        let queued = Mutex::new(queued);
+        let workers = rayon::current_num_threads()
+            .clamp(2, 8)
+            .min(1 + needs.names as usize / 16 + (needs.bytes >> 20) as usize);
+        let busy = std::thread::scope(|scope| {
+            (0..workers).for_each(|_| drop(scope.spawn(|| stager.work_on(&queued))));
+            let placer = scope.spawn(|| place_all(&stager, to_place, placed));
+            let feed = Feed::new(&stager, self.occasion, jobs, closed, view.state.last_batch);
+            let busy = self.walk(&stager, &view, setbacks, feed, touched, needs);
+            joined(placer);
+            busy
+        });
+        let Stager { setbacks: learned, failure, .. } = stager;
+        setbacks.absorb(learned.into_inner());
+        setbacks.failed.extend(placed.problems.drain(..).map(|problem| (problem.path, problem.cause)));
+        failure.into_inner().map_or(busy, Err)
+    }
+
+    fn walk(
+        &self,
+        stager: &Stager<'_>,
+        view: &View,
+        setbacks: &Setbacks,
+        feed: Feed<'_>,
+        touched: &Touched,
+        needs: Needs,
+    ) -> Result<bool> {
+        let root = sys::stat(&self.work.folder.root).doing(|| "read the folder")?.print;
+        let site = Site { path: RelPath::ROOT, inode: root.inode, mode: root.mode };
+        let keeps_deleted = self.first && needs.files > 0;
+        let sources = Sources::new(stager, view, setbacks, needs);
+        let mut walk = Walk {
+            stager,
+            view,
+            setbacks,
+            feed,
+            sources,
+            keeps_deleted,
+            updates: Default::default(),
+            busy: false,
+        };
+        let here = Here { site, mount: RelPath::ROOT, hidden: None };
+        let walked = walk.directory(&RelPath::ROOT, Some(&here), view.state.ledger.root.as_ref(), touched);
+        let closed = walk.feed.close();
+        walked.and(closed).and(walk.write_records(true)).map(|()| walk.busy)
+    }
+}
+
+/// Places each batch once it is staged. A batch that fails is left for recovery, with those after it.
+fn place_all(stager: &Stager<'_>, batches: Receiver<Closed>, placed: &mut Placed) {
+    for Closed { batch, unfinished } in batches {
+        let _ = unfinished.recv();
+        let flushed = Arc::into_inner(batch)
+            .ok_or(Error::Cancelled)
+            .and_then(|batch| batch.flush(stager.work.folder).doing(|| "flush the staged files"));
+        if let Err(error) = flushed.and_then(|batch| batch.place(stager.work, placed)) {
+            return stager.fail(error);
+        }
+    }
+}

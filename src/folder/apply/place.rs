@@ -1,0 +1,335 @@
+//! Placing a batch: commit its plan, rename, flush, and only then commit the checkout.
+//!
+//! After a crash the same plan is read again. Nothing more is renamed then: each action is looked for
+//! on the disk, and recorded if it happened.
+
+use std::io;
+
+use super::batch::{Action, Change, FlushedBatch, Group, PLAN, Site};
+use super::swap::{Displaced, Swapper, Target};
+use super::tidy;
+use crate::Result;
+use crate::dag::cbor::cbor_struct;
+use crate::dag::{Name, RelPath};
+use crate::error::Doing;
+use crate::folder::checkout::Updates;
+use crate::folder::flush::Unflushed;
+use crate::folder::history::{Event, Occasion, start_log};
+use crate::folder::record::{CopyName, Record, Shown};
+use crate::folder::sequence::SequenceReader;
+use crate::folder::spot::Area;
+use crate::folder::sys::{self, Dir, Fingerprint};
+use crate::folder::{Cause, Notice, Problem, Work};
+use crate::ledger::{Value, Version};
+use crate::store::Durability;
+
+/// What the owner needs to change a directory.
+pub const OWNER_ALL: u16 = 0o700;
+
+/// How many places were changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub created: u64,
+    pub updated: u64,
+    pub deleted: u64,
+    pub moved: u64,
+}
+cbor_struct!(Counts { created, updated, deleted, moved });
+
+impl Counts {
+    pub fn total(&self) -> u64 {
+        [self.created, self.updated, self.deleted, self.moved].into_iter().fold(0, u64::saturating_add)
+    }
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, more: Self) {
+        self.created = self.created.saturating_add(more.created);
+        self.updated = self.updated.saturating_add(more.updated);
+        self.deleted = self.deleted.saturating_add(more.deleted);
+        self.moved = self.moved.saturating_add(more.moved);
+    }
+}
+
+#[derive(Default)]
+pub struct Placed {
+    pub counts: Counts,
+    pub problems: Vec<Problem>,
+    pub notices: Vec<Notice>,
+}
+
+impl FlushedBatch {
+    pub fn place(self, work: &Work<'_>, placed: &mut Placed) -> Result<()> {
+        work.folder.store.write(Durability::Now, |_, state| {
+            state.last_batch = state.last_batch.max(self.id.number);
+            state.placing.push(self.id.clone());
+            Ok(())
+        })?;
+        self.settle(work, false, placed)
+    }
+
+    /// Carries out a committed plan, or when `recovering`, finds out how much of it was.
+    pub fn settle(self, work: &Work<'_>, recovering: bool, placed: &mut Placed) -> Result<()> {
+        let failed = || "record the changes to the folder";
+        work.folder.store.write(Durability::Now, |txn, state| {
+            let mut plan = SequenceReader::open(&self.dir, PLAN).doing(failed)?;
+            let occasion: Occasion = plan.header().doing(failed)?;
+            let mut log = start_log(&self.dir, &occasion).doing(failed)?;
+            let swapper = Swapper { batch: &self, replica: &state.author.name, recovering };
+            let (updates, unflushed, events) = Default::default();
+            let mut placer = Placer { work, swapper, placed, updates, unflushed, events, source: None };
+            while let Some((site, changes)) = plan.next::<Group>().doing(failed)? {
+                placer.group(&site, changes);
+                log.push(&(site.path, std::mem::take(&mut placer.events))).doing(failed)?;
+                placer.updates.spill(txn)?;
+            }
+            let log = log.finish().doing(failed)?;
+            placer.updates.finish(txn)?;
+            placer
+                .unflushed
+                .flush(&work.folder.root)
+                .and_then(|()| log.sync_all())
+                .and_then(|()| self.dir.sync())
+                .doing(failed)?;
+            state.placing.retain(|id| *id != self.id);
+            Ok(())
+        })?;
+        tidy::close(work.folder, &self.id).doing(|| "move displaced files to history")
+    }
+}
+
+struct Placer<'a> {
+    work: &'a Work<'a>,
+    swapper: Swapper<'a>,
+    placed: &'a mut Placed,
+    updates: Updates,
+    unflushed: Unflushed,
+    events: Vec<Event>,
+    /// The directory that the last move came from.
+    source: Option<(RelPath, Dir)>,
+}
+
+/// One name that is being changed.
+struct Subject<'a> {
+    site: &'a Site,
+    /// `None` only in recovery, if the directory is not there.
+    dir: Option<&'a Dir>,
+    name: Name,
+    record: Record,
+}
+
+impl Placer<'_> {
+    fn group(&mut self, site: &Site, changes: Vec<Change>) {
+        let recovering = self.swapper.recovering;
+        let dir = self.open(site);
+        if let (Err(cause), false) = (&dir, recovering) {
+            let problem =
+                |change: &Change| Problem { path: site.path.join(&change.name), cause: cause.clone() };
+            return self.placed.problems.extend(changes.iter().map(problem));
+        }
+        let dir = dir.ok();
+        // The plan holds the real mode, so a crash cannot leave the temporary one to be scanned.
+        let locked = dir.as_ref().filter(|_| site.mode & OWNER_ALL != OWNER_ALL && !sys::is_root_user());
+        let switch_mode = |from, to| {
+            let stat = locked.and_then(|dir| sys::stat(dir).ok()).filter(|stat| stat.print.mode == from);
+            // If it fails, so do the changes, each with its own problem.
+            let _ = locked.zip(stat).map(|(dir, stat)| sys::set_mode(dir, &stat, to));
+        };
+        switch_mode(site.mode, site.mode | OWNER_ALL);
+        self.unflushed.add(&self.swapper.batch.id.mount, &site.path, None);
+        for Change { name, record, actions } in changes {
+            let mut subject = Subject { site, dir: dir.as_ref(), name, record };
+            for action in actions {
+                match self.act(&mut subject, action) {
+                    Ok(true) => {}
+                    Ok(false) | Err(_) if recovering => {}
+                    Ok(false) => break,
+                    Err(cause) => {
+                        self.placed.problems.push(Problem { path: site.path.join(&subject.name), cause });
+                        break;
+                    }
+                }
+            }
+            self.updates.set_one(&site.path, subject.name, subject.record);
+        }
+        switch_mode(site.mode | OWNER_ALL, site.mode);
+    }
+
+    // RACE: the directory can be moved once it is open. We then write into it at its new place, which
+    // the next scan reports. No symlink is followed.
+    fn open(&self, site: &Site) -> Result<Dir, Cause> {
+        match self.work.folder.root.descend(&site.path) {
+            Ok(dir) if sys::stat(&dir)?.print.inode == site.inode => Ok(dir),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(error.into()),
+            _ => Err(Cause::Changed),
+        }
+    }
+
+    /// Returns whether the action was taken.
+    fn act(&mut self, subject: &mut Subject<'_>, action: Action) -> Result<bool, Cause> {
+        match action {
+            Action::Put { copy, slot: Some(slot), shown } => self.swap(subject, copy, slot, Some(shown)),
+            Action::Put { slot: None, shown, .. } => {
+                let Some(dir) = subject.dir else { return Ok(false) };
+                let shown = self.finish_directory(dir, subject, shown)?;
+                self.record(subject, None, Some(shown), None, None);
+                Ok(true)
+            }
+            Action::Remove { copy: None, .. } if subject.record.directory().is_some() => {
+                self.remove_directory(subject)
+            }
+            Action::Remove { copy, slot } => self.swap(subject, copy, slot, None),
+            Action::Move { from, shown } => self.rename(subject, from, &shown),
+            Action::Adjust(version) => self.adjust(subject, version),
+            Action::Forget => {
+                let nothing_left =
+                    subject.record.copies.is_empty() && present(&subject.record, None).is_none();
+                subject.record.main.take_if(|_| nothing_left);
+                Ok(true)
+            }
+        }
+    }
+
+    /// Records and logs that a place now shows `new`, or nothing.
+    fn record(
+        &mut self,
+        subject: &mut Subject<'_>,
+        copy: Option<CopyName>,
+        new: Option<Shown>,
+        slot: Option<u32>,
+        moved_from: Option<RelPath>,
+    ) {
+        let before = present(&subject.record, copy.as_ref()).map(|shown| shown.version.clone());
+        let after = new.as_ref().map(|shown| shown.value().id());
+        subject.record.set_place(copy.as_ref(), new.or_else(|| copy.is_none().then(Shown::absent)));
+        let counts = &mut self.placed.counts;
+        *match (&before, after) {
+            (None, None) => return,
+            (None, Some(_)) if moved_from.is_some() => &mut counts.moved,
+            (None, Some(_)) => &mut counts.created,
+            (Some(_), Some(_)) => &mut counts.updated,
+            (Some(_), None) => &mut counts.deleted,
+        } += 1;
+        self.events.push(Event { name: subject.name.clone(), copy, before, after, slot, moved_from });
+    }
+
+    /// Puts `new` from `slot` in a place, or with no `new`, empties the place into the slot.
+    fn swap(
+        &mut self,
+        subject: &mut Subject<'_>,
+        copy: Option<CopyName>,
+        slot: u32,
+        new: Option<Shown>,
+    ) -> Result<bool, Cause> {
+        let mount = copy.as_ref().and_then(|copy| copy.aside.as_ref());
+        let aside = mount.map(|mount| self.work.folder.ensure_area(mount, Area::Conflicts)).transpose()?;
+        mount.inspect(|mount| self.unflushed.add_everything(mount));
+        let name = copy.as_ref().map_or(&subject.name, |copy| &copy.name).clone();
+        let target = Target { dir: aside.as_ref().or(subject.dir), name: &name };
+        let old = present(&subject.record, copy.as_ref()).cloned();
+        let Some(swapped) = self.swapper.swap(&target, slot, old.as_ref(), new)? else { return Ok(false) };
+        let new = match (swapped.shown, subject.dir) {
+            (Some(shown), Some(dir)) => {
+                Some(self.finish_directory(dir, subject, shown.clone()).unwrap_or(shown))
+            }
+            (shown, _) => shown,
+        };
+        let aside = mount.cloned();
+        self.record(
+            subject,
+            copy,
+            new,
+            (swapped.displaced != Displaced::Nothing && !matches!(swapped.displaced, Displaced::Edited(_)))
+                .then_some(slot),
+            None,
+        );
+        match (swapped.displaced, old) {
+            (Displaced::Linked, _) => {
+                self.placed.notices.push(Notice::LinkSplit(subject.site.path.join(&name)))
+            }
+            (Displaced::Edited(name), Some(old)) => {
+                // The next scan finds that this copy differs, and writes it over the version that it was.
+                let shown = Shown::new(old.version, Fingerprint::default(), false);
+                subject.record.set_place(Some(&CopyName { name, aside }), Some(shown));
+                return Err(Cause::Changed);
+            }
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    /// A directory is staged open to its owner, since it could not be filled or moved otherwise.
+    fn finish_directory(
+        &mut self,
+        parent: &Dir,
+        subject: &Subject<'_>,
+        mut shown: Shown,
+    ) -> io::Result<Shown> {
+        if *shown.value() == Value::Directory && shown.version.mode & OWNER_ALL != OWNER_ALL {
+            let stat = parent.stat(subject.name.as_bytes())?;
+            if stat.print.mode == shown.print.mode {
+                sys::set_mode(parent.child(subject.name.as_bytes())?, &stat, shown.version.mode)?;
+            }
+            let mode = parent.stat(subject.name.as_bytes())?.print.mode;
+            shown.print.mode = if mode == shown.version.mode { mode } else { shown.print.mode };
+            self.unflushed.add(&self.swapper.batch.id.mount, &subject.site.path.join(&subject.name), None);
+        }
+        Ok(shown)
+    }
+
+    fn remove_directory(&mut self, subject: &mut Subject<'_>) -> Result<bool, Cause> {
+        use io::ErrorKind::{DirectoryNotEmpty, NotFound, ResourceBusy};
+        let name = subject.name.as_bytes();
+        match subject.dir {
+            Some(dir) if !self.swapper.recovering => match dir.remove_dir(name) {
+                Err(error) if matches!(error.kind(), DirectoryNotEmpty | ResourceBusy) => {
+                    let print = dir.stat(name)?.print;
+                    if let Some(shown) = &mut subject.record.main {
+                        (shown.kept, shown.print) = (true, Fingerprint { mode: shown.print.mode, ..print });
+                    }
+                    return Ok(false);
+                }
+                Err(error) if error.kind() != NotFound => return Err(error.into()),
+                _ => {}
+            },
+            Some(dir) if dir.find(name)?.is_some_and(|stat| stat.kind == sys::Kind::Directory) => {
+                return Ok(false);
+            }
+            // Its parent has gone too, or was moved away. Then it is gone from here all the same.
+            _ => {}
+        }
+        self.record(subject, None, None, None, None);
+        Ok(true)
+    }
+
+    /// A move that fails is no problem: the next pass copies or fetches the file instead.
+    fn rename(&mut self, subject: &mut Subject<'_>, from: RelPath, shown: &Shown) -> Result<bool, Cause> {
+        let (Some((from_dir, from_name)), Some(dir)) = (from.split(), subject.dir) else { return Ok(false) };
+        if self.source.as_ref().is_none_or(|(path, _)| *path != from_dir) {
+            self.source = self.work.folder.root.descend(&from_dir).ok().map(|dir| (from_dir.clone(), dir));
+            self.unflushed.add(&self.swapper.batch.id.mount, &from_dir, None);
+        }
+        let source = Target { dir: self.source.as_ref().map(|(_, dir)| dir), name: &from_name };
+        let Ok(Some(shown)) = self.swapper.rename(&source, dir, &subject.name, shown) else {
+            return Ok(false);
+        };
+        self.updates.set_one(&from_dir, from_name, Record::showing(Shown::absent()));
+        self.record(subject, None, Some(shown), None, Some(from));
+        Ok(true)
+    }
+
+    fn adjust(&mut self, subject: &mut Subject<'_>, version: Version) -> Result<bool, Cause> {
+        let (Some(dir), Some(old)) = (subject.dir, &subject.record.main) else { return Ok(false) };
+        self.unflushed.add(&self.swapper.batch.id.mount, &subject.site.path, Some(&subject.name));
+        let shown = self.swapper.adjust(dir, &subject.name, old, version)?;
+        if shown.version != old.version {
+            self.record(subject, None, Some(shown), None, None);
+        }
+        Ok(true)
+    }
+}
+
+/// The record of a place, if there is something on the disk there.
+fn present<'a>(record: &'a Record, copy: Option<&CopyName>) -> Option<&'a Shown> {
+    record.place(copy).filter(|shown| copy.is_some() || *shown.value() != Value::Tombstone)
+}

@@ -1,0 +1,198 @@
+//! Choosing where each file's bytes come from: home first, and then the peer.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::assemble::Assembly;
+use super::feed::{Feed, Here};
+use super::layout::{Origin, Segment};
+use super::needs::{Needs, old_file};
+use super::recipes::Donors;
+use super::setback::{Setback, Setbacks};
+use super::stage::{Job, Source, Stager, read_whole};
+use super::tidy::partial_name;
+use crate::Result;
+use crate::dag::RelPath;
+use crate::dag::delta::Signature;
+use crate::folder::checkout::{self, LARGE_FILE};
+use crate::folder::pending::Item;
+use crate::folder::spot::{Area, Spot};
+use crate::folder::supply::Piece;
+use crate::folder::{Cause, sys};
+use crate::ledger::Content;
+use crate::store::View;
+
+/// A file this large is fetched only once in a pass. Its duplicates wait, and are copied from it.
+const WORTH_WAITING: u64 = 32 << 10;
+/// A smaller base cannot save more than its signature costs.
+const WORTH_A_DELTA: u64 = 512;
+/// What a file takes on the disk beyond its bytes: the rest of its last block, its name and its records.
+const OVERHEAD: u64 = 4096 + 512;
+
+/// What is kept free for the store and for other programs.
+fn reserve(total: u64) -> u64 {
+    (total / 50).clamp(512 << 10, 32 << 20)
+}
+
+/// What came of looking for a source.
+pub enum Choice {
+    /// With the piece to ask for, if any.
+    Found(Source, Option<Piece>),
+    /// The next pass will find it at home.
+    Later,
+    Failed(Setback),
+}
+
+pub struct Sources<'a> {
+    stager: &'a Stager<'a>,
+    view: &'a View,
+    setbacks: &'a Setbacks,
+    pub needs: Needs,
+    donors: Donors,
+    fetching: HashSet<u64>,
+    /// Bytes that may still be staged on each file system.
+    room: HashMap<RelPath, u64>,
+    assemblies: u64,
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(stager: &'a Stager<'a>, view: &'a View, setbacks: &'a Setbacks, needs: Needs) -> Self {
+        let (donors, fetching, room) = Default::default();
+        Self { stager, view, setbacks, needs, donors, fetching, room, assemblies: 0 }
+    }
+
+    pub fn choose(
+        &mut self,
+        feed: &mut Feed<'_>,
+        here: &Here,
+        item: &Item,
+        content: Content,
+    ) -> Result<Choice> {
+        if content.size > LARGE_FILE {
+            return self.assemble(feed, here, item, content);
+        }
+        let dir = &here.site.path;
+        let local = Spot::showing(dir, &item.name, &item.record, content)
+            .or_else(|| self.needs.at_home(content).cloned());
+        let source = match local.filter(|_| self.setbacks.allows_local(content.hash)) {
+            _ if content.size == 0 => Choice::Found(Source::Nothing, None),
+            Some(spot) => Choice::Found(Source::Local(spot), None),
+            None if self.stager.supplier.is_none() => return Ok(Choice::Failed(Cause::NotHeld.into())),
+            None if content.size >= WORTH_WAITING && !self.fetching.insert(content.hash.short()) => {
+                return Ok(Choice::Later);
+            }
+            None => self.remote(dir, item, content),
+        };
+        Ok(if self.take_room(&here.mount, content.size) {
+            source
+        } else {
+            Choice::Failed(Cause::NoSpace.into())
+        })
+    }
+
+    fn uses_delta(&self, content: Content) -> bool {
+        self.setbacks.allows_delta(content.hash)
+            && self.stager.supplier.is_some_and(|supplier| !supplier.is_local())
+    }
+
+    fn remote(&self, dir: &RelPath, item: &Item, content: Content) -> Choice {
+        let mut piece = Piece::new(item.name.clone(), content, 0, content.size);
+        let worthwhile =
+            |old: Content| old.size.min(content.size) >= WORTH_A_DELTA && old.size <= 4 * LARGE_FILE;
+        let mut bytes = Vec::new();
+        let base = old_file(dir, item).filter(|(spot, old)| {
+            worthwhile(*old)
+                && self.uses_delta(content)
+                && read_whole(self.stager.work, spot, *old, &mut bytes).is_ok()
+        });
+        piece.base = base.as_ref().map(|_| Signature::of(&bytes));
+        Choice::Found(Source::Remote(base), Some(piece))
+    }
+
+    /// Queues the segments of a large file.
+    fn assemble(
+        &mut self,
+        feed: &mut Feed<'_>,
+        here: &Here,
+        item: &Item,
+        content: Content,
+    ) -> Result<Choice> {
+        let (folder, dir) = (self.stager.work.folder, &here.site.path);
+        let Some(recipe) =
+            checkout::recipe(self.view, content.hash)?.filter(|recipe| recipe.size() == content.size)
+        else {
+            return Ok(Choice::Failed(Cause::NotHeld.into()));
+        };
+        let permit = feed.wait_for_descriptors()?;
+        let mut donors = Vec::new();
+        if self.setbacks.allows_local(content.hash) {
+            donors = self.donors.find(folder, self.view, &recipe, old_file(dir, item).as_ref())?;
+        }
+        let mut name = partial_name(content.hash);
+        if !self.fetching.insert(content.hash.short()) {
+            if donors.first().is_none_or(|donor| donor.recipe.id() != content.hash) {
+                return Ok(Choice::Later);
+            }
+            self.assemblies += 1;
+            name.extend(format!(".{}", self.assemblies).bytes());
+        }
+        let started = folder
+            .ensure_area(&here.mount, Area::Partial)
+            .and_then(|area| Assembly::start(area, name, recipe, donors));
+        let (assembly, segments) = match started {
+            Ok((assembly, segments)) => (Arc::new(assembly), segments),
+            Err(error) => return Ok(Choice::Failed(error.into())),
+        };
+        let is_written =
+            |segment: &&Segment| !matches!(segment.origin, Origin::Zeros | Origin::Present | Origin::Cloned);
+        if !self.take_room(&here.mount, segments.iter().filter(is_written).map(|segment| segment.len).sum()) {
+            return Ok(Choice::Failed(Cause::NoSpace.into()));
+        }
+        let (report, setbacks) = crossbeam_channel::bounded(1);
+        let (repeats, others): (Vec<_>, _) =
+            segments.into_iter().partition(|s| matches!(s.origin, Origin::Repeat { .. }));
+        for segment in others {
+            self.stager.work.progress.check()?;
+            // One wrong delta spoils only its segment, but any other failure would be met again.
+            if let Ok(setback) = setbacks.try_recv() {
+                let hopeless = matches!(setback, Setback::Failed(_));
+                let _ = report.try_send(setback);
+                if hopeless {
+                    break;
+                }
+            }
+            let mut pieces = Vec::new();
+            if matches!(segment.origin, Origin::Remote { .. }) {
+                let base = self
+                    .uses_delta(content)
+                    .then(|| assembly.base(&segment))
+                    .flatten()
+                    .map(|base| Signature::of(&base));
+                pieces.push(Piece {
+                    base,
+                    ..Piece::new(item.name.clone(), content, segment.offset, segment.len)
+                });
+            }
+            let delta = pieces.iter().any(|piece| piece.base.is_some());
+            feed.send(
+                dir.clone(),
+                pieces,
+                Job::Segment { assembly: assembly.clone(), segment, delta, setbacks: report.clone() },
+            )?;
+        }
+        Ok(Choice::Found(Source::Assembled { assembly, repeats, setbacks, _permit: permit }, None))
+    }
+
+    /// The disk-space guard: what would not fit is not begun.
+    fn take_room(&mut self, mount: &RelPath, bytes: u64) -> bool {
+        let measure = || {
+            let space = self.stager.work.folder.root.descend(mount).and_then(|dir| dir.space());
+            space.map_or(u64::MAX, |sys::Space { available, total }| available.saturating_sub(reserve(total)))
+        };
+        let room = match self.room.get_mut(mount) {
+            Some(room) => room,
+            None => self.room.entry(mount.clone()).or_insert(measure()),
+        };
+        room.checked_sub(bytes + OVERHEAD).map(|left| *room = left).is_some()
+    }
+}

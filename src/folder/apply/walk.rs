@@ -1,0 +1,321 @@
+//! One pass over the touched part of the folder, depth first, turning each name's steps into a change.
+
+use super::batch::{Action, Batch, Change, Site};
+use super::feed::{Feed, Here, MAX_FILES_PER_CHANGE};
+use super::needs::is_plain_deletion;
+use super::place::OWNER_ALL;
+use super::setback::{Setback, Setbacks};
+use super::sources::{Choice, Sources};
+use super::stage::{Draft, Source, Stager};
+use crate::causal::Commits;
+use crate::dag::{Domain, Name, RelPath};
+use crate::folder::checkout::Updates;
+use crate::folder::history::slot_name;
+use crate::folder::pending::{Effect, Item, Touched};
+use crate::folder::plan::{Step, plan};
+use crate::folder::record::{CopyName, Record, Shown};
+use crate::folder::spot::Spot;
+use crate::folder::sys::{self, Fingerprint};
+use crate::folder::{Cause, lasting_identity};
+use crate::ledger::{Link, Value, Version, deeper};
+use crate::store::{Durability, View};
+use crate::{Error, Result};
+
+pub struct Walk<'a> {
+    pub stager: &'a Stager<'a>,
+    pub view: &'a View,
+    /// From earlier passes.
+    pub setbacks: &'a Setbacks,
+    pub feed: Feed<'a>,
+    pub sources: Sources<'a>,
+    /// Whether deleted files stay for this pass, so that new ones can be moved or copied from them.
+    pub keeps_deleted: bool,
+    /// Changes to records that need nothing on the disk.
+    pub updates: Updates,
+    /// Whether the pass did anything or put anything off.
+    pub busy: bool,
+}
+
+/// What came of one name.
+enum Outcome {
+    Queued,
+    /// A directory is being made for it.
+    Entered(Here),
+    /// Something is left for a later pass or run.
+    Left,
+}
+
+impl Walk<'_> {
+    /// Walks `dir`. `here` is `None` if it is not on the disk. Returns whether every step was queued.
+    pub fn directory(
+        &mut self,
+        dir: &RelPath,
+        here: Option<&Here>,
+        link: Option<&Link>,
+        touched: &Touched,
+    ) -> Result<bool> {
+        let (mut complete, mut subdirectories) = (true, Vec::new());
+        touched.slices(self.view, dir, link, &mut |items, _| {
+            self.stager.work.progress.check()?;
+            if self.stager.has_failed() {
+                return Err(Error::Cancelled);
+            }
+            for item in items {
+                if touched.below.contains_key(&item.name) {
+                    subdirectories.push(item);
+                } else {
+                    complete &= !matches!(self.name(dir, here, &item)?, Outcome::Left);
+                }
+            }
+            self.write_records(false)
+        })?;
+        subdirectories.sort_by(|a, b| a.name.cmp(&b.name));
+        let mut items = subdirectories.into_iter().peekable();
+        for (name, below) in &touched.below {
+            let unknown =
+                || Item { name: name.clone(), entry: Default::default(), record: Record::default() };
+            let item = items.next_if(|item| item.name == *name).unwrap_or_else(unknown);
+            complete &= deeper(|| self.subdirectory(dir, here, &item, below))?;
+        }
+        Ok(complete)
+    }
+
+    fn subdirectory(
+        &mut self,
+        dir: &RelPath,
+        here: Option<&Here>,
+        item: &Item,
+        touched: &Touched,
+    ) -> Result<bool> {
+        let (path, link) = (dir.join(&item.name), item.entry.child.as_deref());
+        if self.setbacks.failed.contains_key(&path) {
+            return Ok(false);
+        }
+        let Some((parent, shown)) = here.zip(item.record.directory()) else {
+            let outcome = self.name(dir, here, item)?;
+            let inside = if let Outcome::Entered(inside) = &outcome { Some(inside) } else { None };
+            return Ok(self.directory(&path, inside, link, touched)? && !matches!(outcome, Outcome::Left));
+        };
+        if let Some(volume) = shown.volume {
+            let mounted = self.stager.work.folder.root.descend(&path).and_then(sys::stat);
+            if !mounted.is_ok_and(|stat| lasting_identity(&[stat]) == volume) {
+                self.fail(path, &Value::Directory, Cause::Unmounted.into());
+                return Ok(false);
+            }
+        }
+        let mount = if shown.volume.is_some() { path.clone() } else { parent.mount.clone() };
+        let mut inside = Here {
+            site: Site { path: path.clone(), inode: shown.print.inode, mode: shown.version.mode },
+            mount,
+            hidden: None,
+        };
+        if !item.entry.is_directory() {
+            return Ok(self.directory(&path, Some(&inside), link, touched)?
+                && !matches!(self.name(dir, here, item)?, Outcome::Left));
+        }
+        // A tighter mode comes before the files that it is to hide.
+        inside.site.mode = item.entry.register.mode(&Value::Directory).unwrap_or(inside.site.mode);
+        self.name(dir, here, item)?;
+        self.directory(&path, Some(&inside), link, touched)
+    }
+
+    fn fail(&mut self, path: RelPath, value: &Value, setback: Setback) -> Outcome {
+        self.stager.setbacks.lock().note(path, value, setback);
+        Outcome::Left
+    }
+
+    pub fn write_records(&mut self, all: bool) -> Result<()> {
+        if self.updates.is_empty() || !(all || self.updates.is_large()) {
+            return Ok(());
+        }
+        let updates = std::mem::take(&mut self.updates);
+        self.stager.work.folder.store.write(Durability::Later, |txn, _| updates.finish(txn))
+    }
+
+    fn name(&mut self, dir: &RelPath, here: Option<&Here>, item: &Item) -> Result<Outcome> {
+        let steps = plan(&item.entry, &item.record, |value| self.setbacks.cause_for(value).is_none());
+        let lacks_content = || item.entry.values().any(|value| self.setbacks.cause_for(value).is_some());
+        if steps.is_empty() {
+            return Ok(if lacks_content() { Outcome::Left } else { Outcome::Queued });
+        }
+        if Effect::of(&item.record, &steps).is_none() {
+            let record = if steps.contains(&Step::Forget) {
+                Record::default()
+            } else {
+                Record { main: Some(Shown::absent()), ..item.record.clone() }
+            };
+            self.updates.set_one(dir, item.name.clone(), record);
+            self.busy = true;
+            return Ok(Outcome::Queued);
+        }
+        let failed =
+            !self.setbacks.failed.is_empty() && self.setbacks.failed.contains_key(&dir.join(&item.name));
+        let Some(here) = here.filter(|_| !failed) else { return Ok(Outcome::Left) };
+        self.busy = true;
+        if self.keeps_deleted && is_plain_deletion(item, &steps) {
+            return Ok(Outcome::Left);
+        }
+        self.change(here, item, steps)
+    }
+
+    fn change(&mut self, here: &Here, item: &Item, steps: Vec<Step>) -> Result<Outcome> {
+        let path = || here.site.path.join(&item.name);
+        let entering =
+            steps.iter().any(|step| step.staged().is_some_and(|version| version.value == Value::Directory));
+        let (batch, hidden) = match self.feed.batch_for(here, entering) {
+            Err(Error::Io { source, .. }) if !here.mount.is_root() => {
+                return Ok(self.fail(here.mount.clone(), &Value::Directory, source.into()));
+            }
+            other => other?,
+        };
+        let vacant = item.record.value().is_none_or(|value| *value == Value::Tombstone);
+        let nested = hidden.as_ref().filter(|_| vacant && matches!(steps[..], [Step::Show(_)]));
+        let mut draft = Draft {
+            change: Change { name: item.name.clone(), record: item.record.clone(), actions: Vec::new() },
+            sources: Vec::new(),
+        };
+        let (mut pieces, mut bytes, mut outcome) = (Vec::new(), 0, Outcome::Queued);
+        for step in steps {
+            let actions = &mut draft.change.actions;
+            let (copy, version) = match step {
+                Step::Forget => {
+                    actions.push(Action::Forget);
+                    continue;
+                }
+                Step::RemoveCopy(at) => {
+                    actions.push(Action::Remove { copy: Some(at), slot: batch.new_slot() });
+                    continue;
+                }
+                Step::Adjust(version) if !self.is_hard_link(here, item) => {
+                    actions.push(Action::Adjust(version));
+                    continue;
+                }
+                Step::AddCopy(version) => (Some(self.copy_name(here, item, &version, actions)?), version),
+                Step::Show(version) | Step::Adjust(version) => {
+                    if version.value == Value::Tombstone || item.record.directory().is_some() {
+                        actions.push(Action::Remove { copy: None, slot: batch.new_slot() });
+                    } else if let Some((from, shown)) =
+                        (vacant && self.keeps_deleted).then(|| self.sources.needs.claim(&version)).flatten()
+                    {
+                        self.stager
+                            .work
+                            .progress
+                            .advance(0, version.value.content().map_or(0, |content| content.size));
+                        actions.push(Action::Move { from, shown });
+                        continue;
+                    }
+                    if version.value == Value::Tombstone {
+                        continue;
+                    }
+                    (None, version)
+                }
+            };
+            let slot = nested.is_none().then(|| batch.new_slot());
+            let mut print = Fingerprint::default();
+            match &version.value {
+                Value::Directory => match make_directory(&batch, nested, slot, &item.name, version.mode) {
+                    Ok((staged, made)) => {
+                        let site = Site { path: path(), inode: made.inode, mode: version.mode };
+                        outcome = Outcome::Entered(Here {
+                            site,
+                            mount: here.mount.clone(),
+                            hidden: Some((batch.id.number, staged)),
+                        });
+                        print = made;
+                    }
+                    Err(error) => return Ok(self.fail(path(), &version.value, error.into())),
+                },
+                Value::File(content) => match self.sources.choose(&mut self.feed, here, item, *content)? {
+                    Choice::Found(source, piece) => {
+                        draft.sources.push((actions.len(), source));
+                        pieces.extend(piece);
+                        bytes += content.size;
+                    }
+                    // The steps so far stand by themselves.
+                    Choice::Later => {
+                        outcome = Outcome::Left;
+                        break;
+                    }
+                    Choice::Failed(setback) => {
+                        outcome = self.fail(path(), &version.value, setback);
+                        break;
+                    }
+                },
+                Value::Symlink(_) | Value::Tombstone => draft.sources.push((actions.len(), Source::Nothing)),
+            }
+            actions.push(Action::Put { copy, slot, shown: Shown::new(version, print, true) });
+            if draft.sources.len() >= MAX_FILES_PER_CHANGE {
+                outcome = Outcome::Left;
+                break;
+            }
+        }
+        if !draft.change.actions.is_empty() {
+            self.feed.push(&here.site, hidden, draft, pieces, bytes)?;
+        }
+        Ok(outcome)
+    }
+
+    /// A chmod or a touch would reach a hard link's other names, so such a file is replaced instead.
+    fn is_hard_link(&self, here: &Here, item: &Item) -> bool {
+        let stat = || self.stager.work.folder.root.descend(&here.site.path)?.stat(item.name.as_bytes());
+        item.record.directory().is_none() && stat().is_ok_and(|stat| stat.links > 1)
+    }
+
+    /// A free name for a copy of `version`. `planned` holds the copies that are about to be made.
+    fn copy_name(&self, here: &Here, item: &Item, version: &Version, planned: &[Action]) -> Result<CopyName> {
+        let (work, dir) = (self.stager.work, &here.site.path);
+        let written = item.entry.register.writes().find(|(value, _)| **value == version.value);
+        let replica = written
+            .map(|(_, dot)| self.view.known_commit(dot))
+            .transpose()?
+            .map(|c| c.name)
+            .unwrap_or_default();
+        let aside = work.rules.copies_aside.then(|| here.mount.clone());
+        // Copies that are kept aside share one directory, and long names are cut, so those also name the path.
+        let ambiguous = aside.is_some() || item.name.as_bytes().len() > 150;
+        let path = if ambiguous {
+            format!("-{:.8}", Domain::Local.hash(dir.join(&item.name).sort_key()))
+        } else {
+            String::new()
+        };
+        let candidate = |attempt: u32| {
+            let again = if attempt == 1 { String::new() } else { format!("-{attempt}") };
+            let tag = format!("{:.4}{path}{again}", version.value.id());
+            CopyName {
+                name: CopyName::spell(&item.name, &replica, &tag, version.value == Value::Tombstone),
+                aside: aside.clone(),
+            }
+        };
+        let is_free = |at: &CopyName| {
+            let spot = Spot::of(dir, &item.name, Some(at));
+            item.record.place(Some(at)).is_none()
+                && !planned
+                    .iter()
+                    .any(|action| matches!(action, Action::Put { copy: Some(other), .. } if other == at))
+                && work.folder.dir_of(&spot).and_then(|dir| dir.stat(at.name.as_bytes())).is_err()
+        };
+        Ok((1..1000).map(candidate).find(is_free).unwrap_or_else(|| candidate(1)))
+    }
+}
+
+/// Stages an empty directory, in `slot` or inside the hidden directory `nested`. Returns its path
+/// within the batch.
+fn make_directory(
+    batch: &Batch,
+    nested: Option<&RelPath>,
+    slot: Option<u32>,
+    name: &Name,
+    mode: u16,
+) -> std::io::Result<(RelPath, Fingerprint)> {
+    let slot = slot.map(|slot| Name::new(&slot_name(slot))).transpose().map_err(std::io::Error::other)?;
+    let (within, name) = (nested.unwrap_or(&RelPath::ROOT).clone(), slot.as_ref().unwrap_or(name));
+    let (parent, mode) = (batch.dir.descend(&within)?, mode | OWNER_ALL);
+    parent.make_dir(name.as_bytes(), mode)?;
+    let mut stat = parent.stat(name.as_bytes())?;
+    if stat.print.mode != mode {
+        let dir = parent.child(name.as_bytes())?;
+        sys::set_mode(&dir, &stat, mode)?;
+        stat = sys::stat(&dir)?;
+    }
+    Ok((within.join(name), stat.print))
+}

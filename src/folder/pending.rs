@@ -1,0 +1,229 @@
+//! Finding the names whose places do not show their registers. Only touched positions are read.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use super::checkout;
+use super::plan::{Step, plan};
+use super::record::Record;
+use crate::Result;
+use crate::dag::cbor::{cbor_enum, cbor_struct};
+use crate::dag::{Name, RelPath};
+use crate::ledger::{Entries, Entry, Link, Nodes, Position, Storage, Value, align, deeper, leaves_from};
+use crate::store::{self, Durability, Rows, Store, Table};
+
+/// Names are handed over about this many at a time, in order, so that similar files travel together.
+const SLICE: usize = 1024;
+/// With more unsettled names than this, a slice stays touched as a whole.
+const FEW_UNSETTLED: usize = 8;
+
+pub struct Item {
+    pub name: Name,
+    pub entry: Entry,
+    pub record: Record,
+}
+
+/// The touched positions of one directory and those beneath it.
+#[derive(Default)]
+pub struct Touched {
+    here: Vec<Position>,
+    pub below: BTreeMap<Name, Touched>,
+}
+
+impl Touched {
+    pub fn new(positions: &[Position]) -> Self {
+        let mut top = Self::default();
+        for run in positions.chunk_by(|a, b| a.dir == b.dir) {
+            let dir = run[0].dir.names().fold(&mut top, |parent, name| parent.below.entry(name).or_default());
+            dir.here.extend_from_slice(run);
+        }
+        top
+    }
+
+    /// The touched positions of `dir`, and those of the subdirectories to go through, without overlap.
+    fn positions(&self, dir: &RelPath) -> Vec<Position> {
+        let mut positions = self.here.clone();
+        positions.extend(self.below.keys().map(|name| Position::around(dir.clone(), name)));
+        positions.sort();
+        positions.dedup_by(|next, kept| next.digits().starts_with(kept.digits()));
+        positions
+    }
+
+    /// Visits the touched names of `dir`, whose link is `link`, in slices, each with the positions it covers.
+    pub fn slices(
+        &self,
+        rows: &(impl Rows + Nodes),
+        dir: &RelPath,
+        link: Option<&Link>,
+        visit: &mut dyn FnMut(Vec<Item>, Vec<Position>) -> Result<()>,
+    ) -> Result<()> {
+        let mut emit = |mut entries: Entries, positions: Vec<Position>| {
+            let mut records = Vec::new();
+            for keys in joined(positions.iter().map(Position::keys)) {
+                records.append(&mut checkout::records(rows, dir, keys)?);
+            }
+            entries.sort_by(|a, b| a.0.cmp(&b.0));
+            records.sort_by(|a, b| a.0.cmp(&b.0));
+            let item = |(name, entry, record): (_, Option<Entry>, Option<Record>)| Item {
+                name,
+                entry: entry.unwrap_or_default(),
+                record: record.unwrap_or_default(),
+            };
+            visit(align(entries, records).map(item).collect(), positions)
+        };
+        let (mut entries, mut positions) = (Entries::new(), Vec::new());
+        let wanted = self.positions(dir);
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        leaves_from(rows, &Position::of(dir.clone()), link, &wanted, &mut |at, mut leaf| {
+            entries.append(&mut leaf);
+            positions.push(at.clone());
+            if entries.len() < SLICE {
+                Ok(())
+            } else {
+                emit(std::mem::take(&mut entries), std::mem::take(&mut positions))
+            }
+        })?;
+        if positions.is_empty() { Ok(()) } else { emit(entries, positions) }
+    }
+}
+
+/// Joins ranges that are in order where they touch.
+fn joined(ranges: impl Iterator<Item = RangeInclusive<u64>>) -> Vec<RangeInclusive<u64>> {
+    let mut joined: Vec<RangeInclusive<u64>> = Vec::new();
+    for range in ranges {
+        match joined.last_mut() {
+            Some(last) if last.end().checked_add(1) == Some(*range.start()) => {
+                *last = *last.start()..=*range.end()
+            }
+            _ => joined.push(range),
+        }
+    }
+    joined
+}
+
+pub type Unsettled<'a> = &'a mut dyn FnMut(&RelPath, &Item, &[Step]) -> Result<()>;
+
+/// Visits each name that has steps left to take, and returns positions that cover those names.
+pub fn survey(
+    rows: &(impl Rows + Nodes),
+    root: Option<&Link>,
+    touched: &Touched,
+    visit: Unsettled<'_>,
+) -> Result<Vec<Position>> {
+    let mut unsettled = Vec::new();
+    survey_directory(rows, &RelPath::ROOT, root, touched, visit, &mut unsettled)?;
+    unsettled.sort();
+    Ok(unsettled)
+}
+
+fn survey_directory(
+    rows: &(impl Rows + Nodes),
+    dir: &RelPath,
+    link: Option<&Link>,
+    touched: &Touched,
+    visit: Unsettled<'_>,
+    unsettled: &mut Vec<Position>,
+) -> Result<()> {
+    let mut links = BTreeMap::new();
+    touched.slices(rows, dir, link, &mut |items, positions| {
+        let mut names = Vec::new();
+        for item in items {
+            let steps = plan(&item.entry, &item.record, |_| true);
+            if !steps.is_empty() {
+                visit(dir, &item, &steps)?;
+                names.push(item.name.clone());
+            }
+            if let Some(child) = item.entry.child.filter(|_| touched.below.contains_key(&item.name)) {
+                links.insert(item.name, child);
+            }
+        }
+        if names.len() > FEW_UNSETTLED {
+            unsettled.extend(positions);
+        } else {
+            unsettled.extend(names.iter().map(|name| Position::around(dir.clone(), name)));
+        }
+        Ok(())
+    })?;
+    touched.below.iter().try_for_each(|(name, below)| {
+        let link = links.remove(name);
+        deeper(|| survey_directory(rows, &dir.join(name), link.as_deref(), below, visit, unsettled))
+    })
+}
+
+/// Replaces the touched positions `before` with those that a survey left `unsettled`.
+pub fn narrow(store: &Store, before: &[Position], unsettled: &[Position]) -> Result<()> {
+    if before == unsettled {
+        return Ok(());
+    }
+    store.write(Durability::Later, |txn, _| {
+        txn.clear(Table::Touched)?;
+        unsettled.iter().try_for_each(|at| txn.touch(at))
+    })
+}
+
+/// What a sync does to one path, as people would say it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Create,
+    Update,
+    Delete,
+    /// Only the mode or the mtime changes.
+    Adjust,
+    /// A conflict copy appears.
+    Conflict,
+    /// A conflict copy goes.
+    Resolve,
+}
+cbor_enum!(Effect { 0 => Create, 1 => Update, 2 => Delete, 3 => Adjust, 4 => Conflict, 5 => Resolve });
+
+impl Effect {
+    /// `None` if the steps change only the record.
+    pub fn of(record: &Record, steps: &[Step]) -> Option<Self> {
+        let exists = record.value().is_some_and(|value| *value != Value::Tombstone);
+        let added = steps.iter().find(|step| matches!(step, Step::AddCopy(_)));
+        added.into_iter().chain(steps).find_map(|step| match step {
+            Step::Show(version) if version.value == Value::Tombstone => exists.then_some(Self::Delete),
+            Step::Show(_) => Some(if exists { Self::Update } else { Self::Create }),
+            Step::Adjust(_) => Some(Self::Adjust),
+            Step::AddCopy(_) => Some(Self::Conflict),
+            Step::RemoveCopy(_) => Some(Self::Resolve),
+            Step::Forget => None,
+        })
+    }
+}
+
+/// A path that does not show what the ledger holds yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pending {
+    pub path: RelPath,
+    pub effect: Effect,
+}
+cbor_struct!(Pending { path, effect });
+
+/// The pending paths in `rows`, in order, and the positions that were and remain touched.
+fn list(rows: &(impl Rows + Nodes), root: Option<&Link>) -> Result<(Vec<Pending>, [Vec<Position>; 2])> {
+    let (touched, mut pending) = (store::touched(rows)?, Vec::new());
+    let unsettled = survey(rows, root, &Touched::new(&touched), &mut |dir, item, steps| {
+        pending.extend(
+            Effect::of(&item.record, steps).map(|effect| Pending { path: dir.join(&item.name), effect }),
+        );
+        Ok(())
+    })?;
+    pending.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok((pending, [touched, unsettled]))
+}
+
+/// The pending paths in a view, or in a transaction that has merged but not committed.
+pub fn pending_in(rows: &(impl Rows + Nodes), root: Option<&Link>) -> Result<Vec<Pending>> {
+    list(rows, root).map(|(pending, _)| pending)
+}
+
+impl super::Work<'_> {
+    pub fn pending(&self) -> Result<Vec<Pending>> {
+        let view = self.folder.store.view()?;
+        let (pending, [touched, unsettled]) = list(&view, view.state.ledger.root.as_ref())?;
+        narrow(&self.folder.store, &touched, &unsettled).map(|()| pending)
+    }
+}

@@ -1,0 +1,108 @@
+//! What there is to say about single paths. Neither stops the rest of the work.
+
+use std::{fmt, io};
+
+use crate::dag::RelPath;
+use crate::dag::cbor::{cbor_enum, cbor_struct};
+
+/// A path that was not synced. It was left as it was on both sides.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Problem {
+    pub path: RelPath,
+    pub cause: Cause,
+}
+cbor_struct!(Problem { path, cause });
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    Unreadable(String),
+    Unwritable(String),
+    Unmounted,
+    KeepsChanging,
+    /// It changed here between the scan and the apply.
+    Changed,
+    NameTaken,
+    NoSpace,
+    NotHeld,
+    WrongBytes,
+    /// The work stopped before it came to this path.
+    Interrupted,
+}
+cbor_enum!(Cause {
+    0 => Unreadable(reason), 1 => Unwritable(reason), 2 => Unmounted, 3 => KeepsChanging, 4 => Changed,
+    5 => NameTaken, 6 => NoSpace, 7 => NotHeld, 8 => WrongBytes, 9 => Interrupted,
+});
+
+impl Cause {
+    pub fn unreadable(error: impl ToString) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}
+
+/// For errors met while changing the disk.
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::NoSpace,
+            io::ErrorKind::AlreadyExists => Self::NameTaken,
+            _ => Self::Unwritable(error.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let safe = |reason: &String| crate::dag::printable(reason.as_bytes());
+        f.write_str(match self {
+            Self::Unreadable(reason) => return write!(f, "cannot be read: {}", safe(reason)),
+            Self::Unwritable(reason) => return write!(f, "cannot be written: {}", safe(reason)),
+            Self::Unmounted => {
+                "unavailable, because its file system is not mounted; mount it, or if it is gone for good, \
+                 run `puente restore` on this path"
+            }
+            Self::KeepsChanging => "kept changing while it was read; sync again when it is at rest",
+            Self::Changed => "changed during the sync; sync again",
+            Self::NameTaken => {
+                "something else has this name, or one that this disk cannot tell from it; rename one of them"
+            }
+            Self::NoSpace => "no space left on the disk; free some and sync again",
+            Self::NotHeld => {
+                "pending, because the peer cannot supply this version; sync with a replica that has it"
+            }
+            Self::WrongBytes => {
+                "the peer's bytes do not match their hash; if the file is not being written there, \
+                 run `puente verify` there"
+            }
+            Self::Interrupted => "still pending; sync again",
+        })
+    }
+}
+
+/// Something to tell the user once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    Special(RelPath),
+    Restored,
+    Forked(String),
+    LinkSplit(RelPath),
+}
+cbor_enum!(Notice { 0 => Special(path), 1 => Restored, 2 => Forked(replica), 3 => LinkSplit(path) });
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Special(path) => write!(f, "{path}: skipped, because it is a FIFO, a socket or a device"),
+            Self::Restored => f.write_str(
+                "this replica was restored or copied, so missing files are fetched again rather than deleted; \
+                 if the original is still in use, run `puente id --new` here",
+            ),
+            Self::Forked(replica) => write!(
+                f,
+                "replica {} was cloned, or restored from a backup, and every change is kept; \
+                 if two copies of it are in use, run `puente id --new` on one of them",
+                crate::dag::printable(replica.as_bytes())
+            ),
+            Self::LinkSplit(path) => write!(f, "{path}: was a hard link, and is now a file of its own"),
+        }
+    }
+}

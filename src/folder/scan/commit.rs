@@ -1,0 +1,159 @@
+//! Turning a scan's findings into commits. Ledger and checkout change in one transaction.
+
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+
+use super::examine::{Finding, Findings};
+use super::guard::Turnover;
+use super::walk::Report;
+use crate::Result;
+use crate::dag::cbor::Writer;
+use crate::dag::{Domain, RelPath};
+use crate::error::Doing;
+use crate::folder::checkout::{self, Updates};
+use crate::folder::flush::Unflushed;
+use crate::folder::record::Record;
+use crate::folder::sys::{self, Fingerprint};
+use crate::folder::writes::write_changes;
+use crate::folder::{Notice, Work, random};
+use crate::ledger::{Edits, Position, Storage};
+use crate::store::{Durability, State, Table, Txn, View};
+
+/// The most names in one commit, which bounds memory.
+const COMMIT_NAMES: usize = 8192;
+/// A long scan saves its work this often, for as long as it has only added.
+const SAVE_EVERY: Duration = Duration::from_secs(20);
+
+pub struct Committer<'a> {
+    work: &'a Work<'a>,
+    view: &'a View,
+    allow_mass_delete: bool,
+    pub notices: Vec<Notice>,
+    turnover: Turnover,
+    /// Whether a part of the scan would be unsafe to keep without the rest.
+    indivisible: bool,
+    batch: Batch,
+    unflushed: Unflushed,
+}
+
+#[derive(Default)]
+struct Batch {
+    edits: Edits<(Record, Record)>,
+    names: usize,
+    /// The changes, for the commit's stamp.
+    summary: Writer,
+    listings: Vec<(RelPath, Option<Fingerprint>)>,
+    forgotten: Vec<RelPath>,
+}
+
+impl<'a> Committer<'a> {
+    pub fn new(work: &'a Work<'a>, view: &'a View, allow_mass_delete: bool) -> Self {
+        let (notices, turnover, batch, unflushed) = Default::default();
+        Self { work, view, allow_mass_delete, notices, turnover, indivisible: false, batch, unflushed }
+    }
+
+    /// Commits reports until there are no more. `finish` then says whether the walk was whole.
+    /// A scan with nothing to report writes nothing.
+    pub fn run(&mut self, reports: Receiver<Report>, mut finish: impl FnMut() -> Result<()>) -> Result<()> {
+        while let Ok(first) = reports.recv() {
+            let began = Instant::now();
+            let ended = self.work.folder.store.write(Durability::Now, |txn, state| {
+                let (mut updates, mut ended) = (Updates::default(), true);
+                let vector = state.ledger.vector.clone();
+                for report in [first].into_iter().chain(&reports) {
+                    self.take(txn, report)?;
+                    if self.batch.names + self.batch.listings.len() >= COMMIT_NAMES {
+                        self.commit(txn, state, &mut updates)?;
+                    }
+                    if !self.indivisible && !self.turnover.any_gone() && began.elapsed() > SAVE_EVERY {
+                        ended = false;
+                        break;
+                    }
+                }
+                self.commit(txn, state, &mut updates)?;
+                updates.finish(txn)?;
+                if ended {
+                    finish()?;
+                    self.guard(state)?;
+                }
+                // A peer must not hear of a version that a power cut could take from this disk.
+                let unflushed = std::mem::take(&mut self.unflushed);
+                if state.ledger.vector != vector && self.work.folder.is_replica() {
+                    unflushed.flush(&self.work.folder.root).doing(|| "flush the changed files")?;
+                }
+                Ok(ended)
+            })?;
+            if ended {
+                return Ok(());
+            }
+        }
+        finish()
+    }
+
+    fn take(&mut self, txn: &mut Txn<'_>, report: Report) -> Result<()> {
+        let Findings { dir, mount, names, forgotten, recipes, specials } = match report {
+            Report::Findings(findings) => findings,
+            Report::Listing(dir, print) => {
+                self.batch.listings.push((dir, print));
+                return Ok(());
+            }
+        };
+        recipes.iter().try_for_each(|(hash, recipe)| checkout::put_recipe(txn, *hash, recipe))?;
+        for path in specials {
+            txn.put(Table::Notices, path.sort_key(), &[])?;
+            self.notices.push(Notice::Special(path));
+        }
+        self.batch.forgotten.extend(forgotten);
+        for Finding { name, old, new } in &names {
+            self.turnover.note(old, new);
+            let volume = |record: &Record| record.directory().map(|shown| shown.volume);
+            self.indivisible |= volume(old).is_some() && volume(old) != volume(new);
+            let version = |record: &Record| record.main.as_ref().map(|shown| shown.version.clone());
+            if version(old) != version(new) || old.copies != new.copies {
+                self.batch.summary.put(name).put(&version(new));
+                self.unflushed.add(&mount, &dir, None);
+                for (copy, _) in new.places().filter(|(_, shown)| shown.value().content().is_some()) {
+                    self.unflushed.add(&mount, &dir, Some(copy.map_or(name, |copy| &copy.name)));
+                }
+            }
+        }
+        self.batch.names += names.len();
+        self.batch.edits.add(&dir, names.into_iter().map(|found| (found.name, (found.old, found.new))));
+        Ok(())
+    }
+
+    fn commit(&mut self, txn: &mut Txn<'_>, state: &mut State, updates: &mut Updates) -> Result<()> {
+        let Batch { edits, mut summary, listings, forgotten, .. } = std::mem::take(&mut self.batch);
+        for path in &forgotten {
+            updates.forget(txn, self.view, path)?;
+        }
+        let commit = state.author.next(Domain::Stamp.hash(&summary.put(&random()?).0), sys::now().seconds);
+        let mut unsettled = Vec::new();
+        state.ledger.write(txn, &mut state.author, &commit, edits, |dir, name, entry, (old, new)| {
+            let before = entry.register.clone();
+            let record = write_changes(entry, commit.dot, &old, new);
+            // The ledger notes its own changes.
+            if entry.register == before && !crate::folder::plan::plan(entry, &record, |_| true).is_empty() {
+                unsettled.push(Position::around(dir.clone(), name));
+            }
+            updates.set_one(dir, name.clone(), record);
+        })?;
+        unsettled.iter().try_for_each(|at| txn.touch(at))?;
+        updates.write(txn)?;
+        listings.into_iter().try_for_each(|(dir, print)| checkout::set_listing(txn, &dir, print))
+    }
+
+    /// Counts deletions since the last sync, so that a look at the status halfway through changes nothing.
+    fn guard(&mut self, state: &mut State) -> Result<()> {
+        let deleted = self.turnover.deleted();
+        if deleted > 0 && state.deleted == 0 {
+            state.deleted_of = self.view.state.ledger.tally().files;
+        }
+        state.deleted += deleted;
+        if deleted > 0 && !self.allow_mass_delete {
+            self.work.rules.guard.check(state)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! Looking at one place on the disk.
+
+use std::io;
+
+use crate::dag::{Hash, Recipe, digest};
+use crate::folder::checkout::LARGE_FILE;
+use crate::folder::record::{Shown, within_a_tick};
+use crate::folder::sys::{self, Dir, Kind, Stat};
+use crate::folder::{Cause, Progress, lasting_identity};
+use crate::ledger::{Content, Timestamp, Value, Version};
+
+/// A file that is being written gets this many chances to hold still.
+const ATTEMPTS: usize = 3;
+
+pub enum Found {
+    Unchanged,
+    Present(Shown),
+    /// The parent was listed in full and lacks this name. Only this can become a deletion.
+    Gone,
+    /// It was listed, and has gone or changed its kind since. The next scan will see.
+    Vanished,
+    Unreadable(Cause),
+}
+
+impl From<io::Error> for Found {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::Vanished,
+            _ => Self::Unreadable(Cause::unreadable(error)),
+        }
+    }
+}
+
+/// The mode and mtime count as changed only if the disk's have, so what a disk cannot store never
+/// comes back as an edit.
+fn version(value: Value, stat: &Stat, old: Option<&Shown>) -> Version {
+    let old = old.filter(|old| std::mem::discriminant(old.value()) == std::mem::discriminant(&value));
+    let mode =
+        old.filter(|old| old.print.mode == stat.print.mode).map_or(stat.print.mode, |old| old.version.mode);
+    let mtime = old
+        .filter(|old| old.print.mtime == stat.print.mtime)
+        .map_or(stat.print.mtime, |old| old.version.mtime);
+    match value {
+        Value::File(_) => Version { value, mode, mtime },
+        Value::Directory => Version { value, mode, mtime: Timestamp::default() },
+        Value::Symlink(_) | Value::Tombstone => Version::bare(value),
+    }
+}
+
+/// Looks at a directory itself, not at what is in it.
+pub fn directory(parent: &Dir, parent_device: u64, name: &[u8], stat: &Stat, old: Option<&Shown>) -> Found {
+    let volume = (stat.is_mount || stat.device != parent_device).then(|| lasting_identity(&[*stat]));
+    let old = old.filter(|old| *old.value() == Value::Directory);
+    if let Some(old) = old {
+        if old.volume.is_some() && volume.is_none() {
+            return Found::Unreadable(Cause::Unmounted);
+        }
+        // A change in a kept directory may have emptied it, so its removal is tried again.
+        let same =
+            (old.print.inode, old.print.mode, old.volume) == (stat.print.inode, stat.print.mode, volume);
+        if same && (!old.kept || old.print == stat.print) {
+            return Found::Unchanged;
+        }
+    }
+    // A mode that locks us out is a problem here, and would become one on every replica.
+    if let Err(error) = parent.child(name).and_then(|dir| dir.stat(b".")) {
+        return error.into();
+    }
+    Found::Present(Shown { volume, ..Shown::new(version(Value::Directory, stat, old), stat.print, true) })
+}
+
+pub struct Reader<'a> {
+    pub dir: &'a Dir,
+    pub progress: &'a Progress,
+    /// Those of the large files that were read.
+    pub recipes: Vec<(Hash, Recipe)>,
+}
+
+impl Reader<'_> {
+    /// Looks at a file or a symlink. `moved` is its record from before its directory was moved.
+    pub fn leaf(&mut self, name: &[u8], stat: Stat, old: Option<&Shown>, moved: Option<&Shown>) -> Found {
+        let vouches =
+            |shown: &&Shown| shown.trusted && shown.print == stat.print && *shown.value() != Value::Directory;
+        if old.as_ref().is_some_and(vouches) {
+            return Found::Unchanged;
+        }
+        if let Some(moved) = moved.filter(vouches) {
+            return Found::Present(moved.clone());
+        }
+        self.read(name, stat, old).unwrap_or_else(Found::from)
+    }
+
+    fn read(&mut self, name: &[u8], mut stat: Stat, old: Option<&Shown>) -> io::Result<Found> {
+        if stat.kind == Kind::Symlink {
+            // A link's target never changes, so its inode vouches for it.
+            let value = Value::Symlink(self.dir.read_link(name)?);
+            return Ok(Found::Present(Shown::new(Version::bare(value), stat.print, true)));
+        }
+        let file = self.dir.open_file(name)?;
+        for _ in 0..ATTEMPTS {
+            let (size, began) = (stat.print.size, sys::now());
+            let read = digest(&file, size, &|bytes| self.progress.advance(0, bytes));
+            let after = sys::stat(&file)?;
+            if after.kind != Kind::File {
+                return Ok(Found::Vanished);
+            }
+            let still = after.print == stat.print;
+            // A log that only grows never holds still, but its start does.
+            let grew = after.print.inode == stat.print.inode && after.print.size > size;
+            match read {
+                Ok(read)
+                    if still
+                        || (grew && digest(&file, size, &|_| ()).is_ok_and(|again| again.id == read.id)) =>
+                {
+                    self.recipes
+                        .extend(read.recipe.filter(|_| size > LARGE_FILE).map(|recipe| (read.id, recipe)));
+                    let version = version(Value::File(Content { hash: read.id, size }), &stat, old);
+                    return Ok(Found::Present(Shown::new(
+                        version,
+                        stat.print,
+                        !within_a_tick(stat.print.ctime, began),
+                    )));
+                }
+                Err(error) if still => return Err(error),
+                _ => stat = after,
+            }
+        }
+        Ok(Found::Unreadable(Cause::KeepsChanging))
+    }
+}

@@ -1,0 +1,85 @@
+//! The scan: the folder against the checkout, giving writes in the ledger.
+
+mod belief;
+mod commit;
+mod examine;
+mod guard;
+mod listing;
+mod look;
+mod walk;
+
+pub use guard::Guard;
+
+use self::belief::Belief;
+use self::commit::Committer;
+use self::walk::{Task, Walker};
+use super::{Notice, Problem, Work, sys};
+use crate::Result;
+use crate::dag::RelPath;
+use crate::error::{Doing, shown};
+use crate::ledger::Timestamp;
+use crate::store::{Durability, Trust};
+
+/// Reports that may wait for the committer. Each holds a slice of one directory.
+const QUEUED_REPORTS: usize = 32;
+
+#[derive(Debug, Default)]
+pub struct Scanned {
+    pub problems: Vec<Problem>,
+    pub notices: Vec<Notice>,
+}
+
+impl Work<'_> {
+    /// Records what has changed in the folder. It fails with `MassDelete`, and records no deletion, if
+    /// the guard holds.
+    pub fn scan(&self, allow_mass_delete: bool) -> Result<Scanned> {
+        let state = self.folder.store.view()?.state;
+        let anchor = self.folder.anchor.as_ref().map_or(state.anchor, |anchor| anchor.sum);
+        let mut scanned = Scanned::default();
+        let belief = match state.trust {
+            Trust::Full if anchor == state.anchor => Belief::Full,
+            Trust::Adopting => Belief::None,
+            Trust::Full => {
+                scanned.notices.push(Notice::Restored);
+                let latest_intact = self.walk(Belief::Probing, true, &mut scanned)?;
+                Belief::EditsFrom(latest_intact.unwrap_or_default())
+            }
+        };
+        self.walk(belief, allow_mass_delete, &mut scanned)?;
+        if belief != Belief::Full {
+            self.folder.store.write(Durability::Now, |_, state| {
+                (state.trust, state.anchor) = (Trust::Full, anchor);
+                Ok(())
+            })?;
+        }
+        scanned.problems.sort();
+        Ok(scanned)
+    }
+
+    /// Returns the latest ctime among the files that a probe found intact.
+    fn walk(
+        &self,
+        belief: Belief,
+        allow_mass_delete: bool,
+        scanned: &mut Scanned,
+    ) -> Result<Option<Timestamp>> {
+        let view = self.folder.store.view()?;
+        let root = sys::stat(&self.folder.root).doing(|| format!("read {}", shown(&self.folder.path)))?;
+        let (path, mount) = (RelPath::ROOT, RelPath::ROOT);
+        let root = Task { path, mount, identity: root.identity(), belief, known: true, native: None };
+        let (sender, reports) = crossbeam_channel::bounded(QUEUED_REPORTS);
+        let (mut committer, mut latest_intact) = (Committer::new(self, &view, allow_mass_delete), None);
+        std::thread::scope(|scope| {
+            let mut walker = Some(scope.spawn(|| Walker::new(self, &view, sender).run(root)));
+            committer.run(reports, || {
+                if let Some(walker) = walker.take() {
+                    (scanned.problems, latest_intact) = super::joined(walker)?;
+                }
+                // A folder that was swapped in mid-scan looks like deletions.
+                self.folder.check_in_place()
+            })
+        })?;
+        scanned.notices.append(&mut committer.notices);
+        Ok(latest_intact)
+    }
+}

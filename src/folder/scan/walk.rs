@@ -1,0 +1,228 @@
+//! Walking the folder on all cores, and comparing each directory with its records.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::{ControlFlow, RangeInclusive};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crossbeam_channel::Sender;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use super::belief::Belief;
+use super::examine::{Examiner, Findings};
+use super::listing::Listing;
+use crate::dag::{Name, RelPath};
+use crate::folder::checkout::{self, ALL_KEYS, Records};
+use crate::folder::record::{CopyName, within_a_tick};
+use crate::folder::sys::{self, Dir, Fingerprint, Stat};
+use crate::folder::{Cause, Problem, Work};
+use crate::ledger::{Timestamp, align};
+use crate::store::View;
+use crate::{Error, Result};
+
+/// A large directory is shared among threads in slices of about this many names.
+const SLICE: usize = 256;
+
+pub enum Report {
+    Findings(Findings),
+    /// What to remember of a directory's fingerprint, after all of its findings.
+    Listing(RelPath, Option<Fingerprint>),
+}
+
+/// A directory to scan.
+pub struct Task {
+    pub path: RelPath,
+    /// The top of its file system.
+    pub mount: RelPath,
+    /// Its device and inode when its parent was scanned.
+    pub identity: (u64, u64),
+    pub belief: Belief,
+    /// Whether the checkout had it as a directory, with this inode.
+    pub known: bool,
+    pub native: Option<bool>,
+}
+
+pub struct Walker<'a> {
+    pub work: &'a Work<'a>,
+    pub view: &'a View,
+    pub reports: Sender<Report>,
+    pub problems: Mutex<Vec<Problem>>,
+    /// The latest ctime among the files that a probe found intact.
+    pub latest_intact: Mutex<Option<Timestamp>>,
+    failure: Mutex<Option<Error>>,
+    stopped: AtomicBool,
+    /// Recorded directories by inode, read only if a new one is met.
+    directories: OnceLock<HashMap<u64, RelPath>>,
+}
+
+impl<'a> Walker<'a> {
+    pub fn new(work: &'a Work<'a>, view: &'a View, reports: Sender<Report>) -> Self {
+        let (problems, latest_intact, failure) = Default::default();
+        Self {
+            work,
+            view,
+            reports,
+            problems,
+            latest_intact,
+            failure,
+            stopped: false.into(),
+            directories: OnceLock::new(),
+        }
+    }
+
+    pub fn run(self, root: Task) -> Result<(Vec<Problem>, Option<Timestamp>)> {
+        rayon::scope(|scope| self.spawn(scope, root));
+        self.failure
+            .into_inner()
+            .map_or(Ok((self.problems.into_inner(), self.latest_intact.into_inner())), Err)
+    }
+
+    fn spawn<'s>(&'s self, scope: &rayon::Scope<'s>, task: Task) {
+        scope.spawn(move |scope| {
+            if !self.stopped.load(Relaxed)
+                && let Err(error) = self.directory(scope, &task)
+            {
+                self.stopped.store(true, Relaxed);
+                self.failure.lock().get_or_insert(error);
+            }
+        });
+    }
+
+    pub fn report(&self, report: Report) -> Result<()> {
+        // The receiver leaves only when it fails, and its error is the one that is shown.
+        self.reports.send(report).map_err(|_| Error::Cancelled)
+    }
+
+    fn directory<'s>(&'s self, scope: &rayon::Scope<'s>, task: &Task) -> Result<()> {
+        let began = sys::now();
+        let (dir, stat) = match self.open(task) {
+            Ok(opened) => opened,
+            Err(cause) => return self.unreadable(task, cause),
+        };
+        let native = task.native.unwrap_or_else(|| sys::is_native(&dir));
+        let remembered = checkout::listing(self.view, &task.path)?;
+        let listing = if native && task.belief == Belief::Full && remembered == Some(stat.print) {
+            None
+        } else {
+            match Listing::read(&dir, &stat) {
+                Ok(listing) => Some(listing),
+                Err(error) => return self.unreadable(task, Cause::unreadable(error)),
+            }
+        };
+        let moved_from = if task.known { None } else { self.recorded_directory(stat.print.inode) };
+        let (complete, changed) = (AtomicBool::new(true), AtomicBool::new(false));
+        let examine =
+            |names: &mut dyn Iterator<Item = (Name, bool, Option<_>)>, moved: Records| -> Result<_> {
+                self.work.progress.check()?;
+                let mut examiner = Examiner::new(self, task, &dir, &stat, listing.as_ref(), moved);
+                for (name, listed, record) in names {
+                    examiner.examine(name, listed, record.unwrap_or_default())?;
+                }
+                let outcome = examiner.finish()?;
+                complete.fetch_and(outcome.complete, Relaxed);
+                changed.fetch_or(outcome.changed, Relaxed);
+                for below in outcome.subdirectories {
+                    let native = (below.mount == task.mount).then_some(native);
+                    self.spawn(scope, Task { native, ..below });
+                }
+                Ok(outcome.copies)
+            };
+        // A name that looks like a copy waits until the records that could claim it have been seen.
+        let (copies, doubtful) = (Mutex::new(HashSet::new()), Mutex::new(Vec::new()));
+        let examine_slice = |keys: RangeInclusive<u64>| -> Result<()> {
+            let records = checkout::records(self.view, &task.path, keys.clone())?;
+            let moved =
+                moved_from.map(|from| checkout::records(self.view, from, keys.clone())).transpose()?;
+            let listed =
+                listing.iter().flat_map(|listing| listing.names(keys.clone())).map(|name| (name, ()));
+            let mut names = align(listed, records).filter_map(|(name, listed, record)| {
+                let recorded = record
+                    .as_ref()
+                    .and_then(|record| record.value())
+                    .is_some_and(|value| *value != crate::ledger::Value::Tombstone);
+                if listed.is_some() && !recorded && CopyName::could_be(name.as_bytes()) {
+                    doubtful.lock().push((name, record));
+                    return None;
+                }
+                Some((name, if listing.is_some() { listed.is_some() } else { recorded }, record))
+            });
+            examine(&mut names, moved.unwrap_or_default()).map(|found| copies.lock().extend(found))
+        };
+        match self.slices(task, &stat, listing.as_ref())? {
+            slices if slices.len() == 1 => examine_slice(ALL_KEYS)?,
+            slices => slices.into_par_iter().try_for_each(examine_slice)?,
+        }
+        let (copies, mut doubtful) = (copies.into_inner(), doubtful.into_inner());
+        doubtful.retain(|(name, _)| !copies.contains(name));
+        if !doubtful.is_empty() {
+            examine(&mut doubtful.into_iter().map(|(name, record)| (name, true, record)), Records::new())?;
+        }
+        for reason in listing.iter().flat_map(|listing| &listing.refused) {
+            complete.store(false, Relaxed);
+            self.problems.lock().push(Problem { path: task.path.clone(), cause: Cause::unreadable(reason) });
+        }
+        let settled = native && task.belief != Belief::Probing && !within_a_tick(stat.print.ctime, began);
+        let print = (settled && complete.into_inner()).then_some(stat.print);
+        if print != remembered || changed.into_inner() {
+            self.report(Report::Listing(task.path.clone(), print))?;
+        }
+        Ok(())
+    }
+
+    /// Opens the directory by its path, so that a deep tree needs no more descriptors than a flat one.
+    fn open(&self, task: &Task) -> Result<(Dir, Stat), Cause> {
+        let opened = self.work.folder.root.descend(&task.path).and_then(|dir| Ok((sys::stat(&dir)?, dir)));
+        match opened {
+            Ok((stat, dir)) if stat.identity() == task.identity => Ok((dir, stat)),
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(Cause::unreadable(error)),
+            _ if !task.mount.is_root() => Err(Cause::Unmounted),
+            _ => Err(Cause::Changed),
+        }
+    }
+
+    fn unreadable(&self, task: &Task, cause: Cause) -> Result<()> {
+        self.problems.lock().push(Problem { path: task.path.clone(), cause });
+        if matches!(task.belief, Belief::Full | Belief::Probing) {
+            return Ok(());
+        }
+        self.report(Report::Findings(Findings { forgotten: vec![task.path.clone()], ..Findings::new(task) }))
+    }
+
+    /// Ranges of name keys that cover a directory.
+    fn slices(
+        &self,
+        task: &Task,
+        stat: &Stat,
+        listing: Option<&Listing>,
+    ) -> Result<Vec<RangeInclusive<u64>>> {
+        let mut starts = listing.map(|listing| listing.slice_starts(SLICE)).unwrap_or_default();
+        // Only a hint, but one that spares small directories a second look at their pages.
+        let may_be_large = listing.is_some() || stat.print.size > 8192;
+        if may_be_large && starts.is_empty() {
+            let mut pages = 0;
+            checkout::pages(self.view, &task.path, 0, |lowest, _| {
+                pages += 1;
+                starts.extend((pages % 8 == 0).then_some(lowest));
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
+        let ends = starts.iter().map(|start| start - 1).chain([u64::MAX]);
+        Ok([0].iter().chain(&starts).zip(ends).map(|(&start, end)| start..=end).collect())
+    }
+
+    /// Where the checkout has the directory with this inode. It is only a place to look for fingerprints.
+    fn recorded_directory(&self, inode: u64) -> Option<&RelPath> {
+        let read = || {
+            let mut directories = HashMap::new();
+            let _ = checkout::beneath(self.view, &RelPath::ROOT, |dir, records| {
+                let found =
+                    records.iter().filter_map(|(name, r)| Some((r.directory()?.print.inode, dir.join(name))));
+                directories.extend(found);
+                Ok(())
+            });
+            directories
+        };
+        self.directories.get_or_init(read).get(&inode)
+    }
+}

@@ -1,0 +1,78 @@
+//! What a change on the disk means for the ledger. Pure.
+
+use super::record::{Record, Shown};
+use crate::causal::Dot;
+use crate::ledger::{Entry, Value, Version};
+
+/// Writes to `entry` what the user did to turn the places in `old` into those in `new`, and returns
+/// the record to keep. A change supersedes only what its place showed.
+pub fn write_changes(entry: &mut Entry, dot: Dot, old: &Record, mut new: Record) -> Record {
+    if is_unclaimed_directory(entry, old) && new.value() == Some(&Value::Tombstone) {
+        new.main = None;
+    }
+    let mut superseded = Vec::new();
+    // Each with the mode that its place had.
+    let mut written: Vec<(Version, Option<u16>)> = Vec::new();
+    let mut resolved = false;
+    for copy in old.copies.iter().filter(|copy| new.place(Some(&copy.at)).is_none()) {
+        if entry.register.holds(copy.shown.value()) {
+            superseded.push(copy.shown.value().clone());
+            resolved = true;
+        }
+    }
+    for (place, now) in new.places() {
+        let before = old.place(place);
+        let edited = match before {
+            Some(before) => before.value() != now.value(),
+            None => *now.value() != Value::Tombstone && !entry.values().any(|value| value == now.value()),
+        };
+        if edited || (resolved && place.is_none()) {
+            superseded.extend(before.into_iter().flat_map(hidden_by).cloned());
+            let same_kind =
+                before.filter(|b| std::mem::discriminant(b.value()) == std::mem::discriminant(now.value()));
+            let mut write = (now.version.clone(), same_kind.map(|before| before.version.mode));
+            // A copy's mode is ours, not the user's, also once it is moved over its path.
+            if (place.is_some() || was_a_copy(old, now)) && now.value().content().is_some() {
+                let mode = entry.register.version(now.value()).mode;
+                write = (Version { mode, ..write.0 }, Some(mode));
+            }
+            written.push(write);
+        }
+    }
+    if resolved && new.main.is_none() {
+        written.push((Version::ABSENT, None));
+    }
+    if let Some((before, now)) = old.main.as_ref().zip(new.main.as_ref())
+        && before.value() == now.value()
+        && !resolved
+    {
+        if before.version.mode != now.version.mode {
+            entry.register.write_mode(dot, &now.version, Some(before.version.mode));
+        }
+        if before.version.mtime != now.version.mtime {
+            entry.register.write_mtime(dot, &now.version);
+        }
+    }
+    for (version, mode_before) in written.into_iter().rev() {
+        entry.register.write(dot, &superseded, version.value.clone());
+        entry.register.write_mode(dot, &version, mode_before);
+        entry.register.write_mtime(dot, &version);
+    }
+    new
+}
+
+/// A directory that was only implied, or could not be removed, has no variant for a deletion to supersede.
+fn is_unclaimed_directory(entry: &Entry, old: &Record) -> bool {
+    old.directory().is_some() && !entry.register.holds(&Value::Directory)
+}
+
+/// The values that a place stood for. A directory also stands for a tombstone that it hid.
+fn hidden_by(shown: &Shown) -> impl Iterator<Item = &Value> {
+    std::iter::once(shown.value()).chain((*shown.value() == Value::Directory).then_some(&Value::Tombstone))
+}
+
+fn was_a_copy(old: &Record, now: &Shown) -> bool {
+    old.copies
+        .iter()
+        .any(|copy| (copy.shown.print.inode, copy.shown.print.mode) == (now.print.inode, now.print.mode))
+}

@@ -1,0 +1,66 @@
+//! The one row that every transaction reads.
+
+use std::collections::BTreeSet;
+
+use crate::causal::Author;
+use crate::dag::RelPath;
+use crate::dag::cbor::{cbor_enum, cbor_struct};
+use crate::ledger::Ledger;
+
+/// How far the next scan may believe the checkout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trust {
+    Full,
+    /// The replica gave up its own ledger for that of the first peer it met. Its records only save
+    /// reading the files again.
+    Adopting,
+}
+cbor_enum!(Trust { 0 => Full, 1 => Adopting });
+
+/// Names a batch of changes to the disk. Its files are under the `.puente` at the top of `mount`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BatchId {
+    /// Microseconds since the Unix epoch when it was begun, raised if need be to keep batches in order.
+    pub number: u64,
+    pub mount: RelPath,
+}
+cbor_struct!(BatchId { number, mount });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct State {
+    pub ledger: Ledger,
+    pub author: Author,
+    pub trust: Trust,
+    /// Sums up the inodes of `.puente` and the store, which a restored or copied replica does not keep.
+    pub anchor: u64,
+    /// Files deleted here since the last sync, and how many there were, for the mass-deletion guard.
+    pub deleted: u64,
+    pub deleted_of: u64,
+    /// Batches whose plan is committed and whose renames may have begun.
+    pub placing: Vec<BatchId>,
+    pub last_batch: u64,
+    /// Mount points in the folder that have held a batch.
+    pub mounts: BTreeSet<RelPath>,
+}
+cbor_struct!(State { ledger, author, trust, anchor, deleted, deleted_of, placing, last_batch, mounts });
+
+impl State {
+    pub fn new(author: Author, anchor: u64) -> Self {
+        Self {
+            ledger: Ledger::default(),
+            author,
+            trust: Trust::Full,
+            anchor,
+            deleted: 0,
+            deleted_of: 0,
+            placing: Vec::new(),
+            last_batch: 0,
+            mounts: BTreeSet::new(),
+        }
+    }
+
+    /// The root and the mount points whose `.puente` may hold batches.
+    pub fn all_mounts(&self) -> impl Iterator<Item = RelPath> {
+        [RelPath::ROOT].into_iter().chain(self.mounts.iter().cloned())
+    }
+}
