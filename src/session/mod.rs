@@ -1,5 +1,188 @@
-//! The exchange between two replicas, over any ordered byte stream.
+//! The exchange between two replicas, over any ordered byte stream. `docs/protocol.md` describes it.
 
+mod compare;
 mod compression;
+mod connection;
 pub mod frame;
+pub mod gather;
+pub mod message;
+pub mod offer;
+mod provider;
+pub mod spool;
 pub mod stream;
+mod sync;
+
+pub use compare::{Comparison, Verdict};
+pub use connection::Traffic;
+
+use self::compare::Look;
+use self::connection::Connection;
+use self::message::{Message, Note, Open, Purpose};
+use self::spool::Spool;
+use self::stream::Stream;
+use self::sync::Sync;
+use crate::dag::STATE_DIR;
+use crate::folder::apply::Counts;
+use crate::folder::pending::Pending;
+use crate::folder::scan::Scanned;
+use crate::folder::{Folder, Notice, Phase, Problem, Progress, Rules, Work, joined};
+use crate::{Error, Result};
+
+/// Our side of a session.
+#[derive(Clone, Copy)]
+pub struct Party<'a> {
+    pub folder: &'a Folder,
+    pub rules: &'a Rules,
+    pub progress: &'a Progress,
+    /// What the log calls the other side.
+    pub peer: &'a str,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub dry_run: bool,
+    pub allow_mass_delete: bool,
+}
+
+/// What happened on one side.
+#[derive(Debug, Default)]
+pub struct Side {
+    pub counts: Counts,
+    pub conflicts: u64,
+    pub problems: Vec<Problem>,
+    pub notices: Vec<Notice>,
+    /// In a dry run: what would change.
+    pub planned: Vec<Pending>,
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    /// Names this sync in the log here.
+    pub sync_id: u64,
+    pub here: Side,
+    pub there: Side,
+    /// Whether the peer lacks changes of ours, and takes none from us.
+    pub refused: bool,
+    pub traffic: Traffic,
+}
+
+impl Side {
+    fn note(&mut self, note: Note) {
+        match note {
+            Note::Problem(problem) => self.problems.push(problem),
+            Note::Notice(notice) => self.notices.push(notice),
+            Note::Planned(pending) => self.planned.push(pending),
+            Note::Shown { .. } => {}
+        }
+    }
+}
+
+impl<'a> Party<'a> {
+    fn work(&self) -> Result<Work<'a>> {
+        self.folder.work(self.rules, self.progress)
+    }
+
+    /// The guard also counts the deletions that earlier scans recorded and no peer has heard of.
+    fn scan(&self, open: Open) -> Result<Scanned> {
+        self.progress.begin(Phase::Scanning);
+        let work = self.work()?;
+        let scanned = work.scan(open.allow_mass_delete)?;
+        if !open.allow_mass_delete {
+            self.rules.guard.check(&self.folder.store.view()?.state)?;
+        }
+        Ok(scanned)
+    }
+
+    fn spool(&self) -> Spool {
+        Spool::new(&if self.folder.is_replica() {
+            self.folder.path.join(STATE_DIR)
+        } else {
+            std::env::temp_dir()
+        })
+    }
+
+    /// Connects and opens a session while `look` scans. The peer starts its scan as soon as it hears.
+    fn open<L: Send, T, E: From<Error>>(
+        &self,
+        open: Open,
+        connect: impl FnOnce() -> Result<Stream, E>,
+        look: impl FnOnce() -> Result<L> + Send,
+        drive: impl FnOnce(&Connection<'_>, L) -> Result<T>,
+    ) -> Result<(T, Traffic), E> {
+        std::thread::scope(|scope| {
+            let mut looking = Some(scope.spawn(look));
+            let result = connect().and_then(|stream| {
+                let session = connection::run(stream, self.folder, self.progress, |connection| {
+                    connection.send(&Message::Open(open))?;
+                    drive(connection, looking.take().map_or(Err(Error::Cancelled), joined)?)
+                });
+                Ok(session?)
+            });
+            if let Some(looking) = looking {
+                self.progress.interrupt(|| drop(joined(looking)));
+            }
+            result
+        })
+    }
+}
+
+/// Syncs with the peer that `connect` reaches.
+pub fn call<E: From<Error>>(
+    party: &Party<'_>,
+    options: Options,
+    connect: impl FnOnce() -> Result<Stream, E>,
+) -> Result<Report, E> {
+    let purpose = if options.dry_run { Purpose::DryRun } else { Purpose::Sync };
+    let open = Open { purpose, allow_mass_delete: options.allow_mass_delete };
+    let drive = |connection: &Connection<'_>, scanned| Sync::new(party, connection, open, true).run(scanned);
+    let (ending, traffic) = party.open(open, connect, || party.scan(open), drive)?;
+    Ok(with_traffic(sync::finish(party, ending)?, traffic))
+}
+
+/// Serves one caller, whom the caller of this function trusts. Nothing is taken from one that is
+/// `read_only`. After a comparison the report holds only the traffic.
+pub fn answer(party: &Party<'_>, read_only: bool, stream: Stream) -> Result<Report> {
+    let (ending, traffic) = connection::run(stream, party.folder, party.progress, |connection| {
+        let open = connection.open()?;
+        let open = Open { allow_mass_delete: open.allow_mass_delete && !read_only, ..open };
+        match open.purpose {
+            Purpose::Compare => Look::take(party)?.serve(connection).map(|()| None),
+            Purpose::Sync | Purpose::DryRun => {
+                Sync::new(party, connection, open, !read_only).run(party.scan(open)?).map(Some)
+            }
+        }
+    })?;
+    Ok(with_traffic(
+        ending.map(|ending| sync::finish(party, ending)).transpose()?.unwrap_or_default(),
+        traffic,
+    ))
+}
+
+fn with_traffic(report: Report, traffic: Traffic) -> Report {
+    let round_trips = traffic.round_trips + report.traffic.round_trips;
+    Report { traffic: Traffic { round_trips, ..traffic }, ..report }
+}
+
+/// Compares with the peer that `connect` reaches, which stays connected while `then` runs.
+pub fn compare<T, E: From<Error>>(
+    party: &Party<'_>,
+    connect: impl FnOnce() -> Result<Stream, E>,
+    then: impl FnOnce(&Comparison<'_>) -> T,
+) -> Result<T, E> {
+    let open = Open { purpose: Purpose::Compare, allow_mass_delete: false };
+    let drive = |connection: &Connection<'_>, look: Look<'_>| look.against_remote(party, connection, then);
+    party.open(open, connect, || Look::take(party), drive).map(|(result, _)| result)
+}
+
+/// Compares two folders on this machine, scanning both at once.
+pub fn compare_folders<T>(
+    here: &Party<'_>,
+    there: &Party<'_>,
+    then: impl FnOnce(&Comparison<'_>) -> T,
+) -> Result<T> {
+    let (here, there) = std::thread::scope(|scope| {
+        let there = scope.spawn(|| Look::take(there));
+        (Look::take(here), joined(there))
+    });
+    here?.against_local(&there?).map(|comparison| then(&comparison))
+}

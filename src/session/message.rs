@@ -1,0 +1,138 @@
+//! What peers say to each other. Each frame is one message; `proto/session.cddl` has their shapes.
+
+use crate::causal::{Commit, Member, Vector, WriterId};
+use crate::dag::cbor::{cbor_enum, cbor_struct};
+use crate::dag::{Hash, RelPath};
+use crate::folder::apply::Counts;
+use crate::folder::pending::Pending;
+use crate::folder::supply::Request;
+use crate::folder::{Notice, Problem};
+use crate::ledger::{Position, Version};
+
+pub const PROTOCOL: u64 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Sync,
+    /// Both sides work out what they would change.
+    DryRun,
+    /// The caller reads the other's ledger, and perhaps some files.
+    Compare,
+}
+cbor_enum!(Purpose { 0 => Sync, 1 => DryRun, 2 => Compare });
+
+/// What the caller wants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Open {
+    pub purpose: Purpose,
+    pub allow_mass_delete: bool,
+}
+cbor_struct!(Open { purpose, allow_mass_delete });
+
+/// The hashes at the top of a ledger that is not empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Root {
+    pub state: Hash,
+    pub content: Hash,
+}
+cbor_struct!(Root { state, content });
+
+/// One side's snapshot, which it serves until the other is done with it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Offer {
+    pub writer: WriterId,
+    pub name: String,
+    pub root: Option<Root>,
+    pub vector: Vector,
+    /// The hash of its members.
+    pub gossip: Hash,
+    /// Whether it has ever synced.
+    pub met: bool,
+    /// Whether it has nothing to apply or to acknowledge.
+    pub settled: bool,
+    /// Whether it will merge the other's snapshot.
+    pub takes: bool,
+}
+cbor_struct!(Offer { writer, name, root, vector, gossip, met, settled, takes });
+
+/// Some of a snapshot. A run of parts ends with `End`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Part {
+    Commits(Vec<Commit>),
+    Members(Vec<(WriterId, Member)>),
+    /// Encoded nodes, parents first.
+    Nodes(Vec<(Position, Vec<u8>)>),
+    End,
+}
+cbor_enum!(Part { 0 => Commits(commits), 1 => Members(members), 2 => Nodes(nodes), 3 => End });
+
+/// Asks for more of a snapshot.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Want {
+    /// All of these writers' commits.
+    pub writers: Vec<WriterId>,
+    /// Each node that exists at one of these positions, with its whole subtree if the flag is set.
+    pub nodes: Vec<(Position, bool)>,
+}
+cbor_struct!(Want { writers, nodes });
+
+/// Something for the other side to show its user.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Note {
+    Problem(Problem),
+    Notice(Notice),
+    /// In a dry run: what would change.
+    Planned(Pending),
+    /// In a comparison: what is on the disk at a pending path.
+    Shown {
+        path: RelPath,
+        version: Option<Version>,
+    },
+}
+cbor_enum!(Note { 0 => Problem(problem), 1 => Notice(notice), 2 => Planned(pending), 3 => Shown { path, version } });
+
+/// Ends a round: all that this side merged and applied is durable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Done {
+    pub root: Hash,
+    /// Its acknowledgement.
+    pub vector: Vector,
+    /// Whether its offer covered the other's.
+    pub covers: bool,
+    pub counts: Counts,
+    pub conflicts: u64,
+    /// Whether a new scan on either side would help.
+    pub stale: bool,
+    /// Whether it asked for content that the other did not hold.
+    pub lacking: bool,
+    /// How many times it waited for an answer.
+    pub round_trips: u64,
+}
+cbor_struct!(Done { root, vector, covers, counts, conflicts, stale, lacking, round_trips });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Failure {
+    MassDelete { replica: String, deleted: u64, of: u64 },
+    Other(String),
+}
+cbor_enum!(Failure { 0 => MassDelete { replica, deleted, of }, 1 => Other(reason) });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// Each side's first, with the same shape in every version of the protocol.
+    Hello(u64),
+    Open(Open),
+    Offer(Offer),
+    Part(Part),
+    Want(Want),
+    Request(Request),
+    /// The rest of the frame is the answer to a request.
+    Answer,
+    Notes(Vec<Note>),
+    Done(Done),
+    Failed(Failure),
+}
+cbor_enum!(Message {
+    0 => Hello(protocol), 1 => Open(open), 2 => Offer(offer), 3 => Part(part), 4 => Want(want),
+    5 => Request(request), 6 => Answer, 7 => Notes(notes), 8 => Done(done), 9 => Failed(failure),
+});

@@ -1,0 +1,134 @@
+//! What two offers mean, and serving a snapshot. No I/O.
+
+use super::message::{Offer, Part, Root, Want};
+use crate::causal::{Author, Commits, Vector};
+use crate::dag::{Cbor, Domain};
+use crate::ledger::{Ledger, Link, Node, Nodes, Position, descend};
+use crate::{Error, Result};
+
+/// Nodes go out in parts of about this many bytes, and commits and members this many at a time.
+const PART_BYTES: usize = 256 << 10;
+const PART_COMMITS: usize = 4096;
+const PART_MEMBERS: usize = 64;
+/// The most positions or writers in one `Want`.
+pub const MAX_WANTS: usize = 1024;
+
+impl Offer {
+    /// `applied` says that the disk shows the whole ledger.
+    pub fn of(ledger: &Ledger, me: &Author, applied: bool, takes: bool) -> Self {
+        let acknowledged =
+            ledger.members.0.get(&me.writer).is_some_and(|member| member.acknowledged == ledger.vector);
+        Self {
+            writer: me.writer,
+            name: me.name.clone(),
+            root: ledger.root.as_ref().map(|root| Root { state: root.state, content: root.content }),
+            vector: ledger.vector.clone(),
+            gossip: Domain::Gossip.hash(&ledger.members.encode()),
+            met: !ledger.members.0.is_empty(),
+            settled: applied && acknowledged,
+            takes,
+        }
+    }
+
+    /// Enough of the root's link to merge or compare by.
+    pub fn link(&self) -> Option<Link> {
+        self.root.map(|Root { state, content }| Link { state, content, ..Link::default() })
+    }
+
+    pub fn same_ledger(&self, other: &Self) -> bool {
+        self.root == other.root && self.vector == other.vector
+    }
+
+    /// Whether a sync between the two would change nothing.
+    pub fn in_step(&self, other: &Self) -> bool {
+        self.same_ledger(other) && self.gossip == other.gossip && self.settled && other.settled
+    }
+
+    /// Whether this side gives up its ledger for the other's, and then scans again. Its files are then
+    /// recorded as the versions that they equal, and do not outlive an edit or a delete of those.
+    pub fn adopts(&self, other: &Self) -> bool {
+        let unknown_there = other.vector.counter(self.writer) == 0;
+        self.takes && !self.met && other.met && self.root.is_some() && unknown_there
+    }
+}
+
+/// A ledger at the moment of its offer.
+pub struct Served<'a> {
+    pub ledger: &'a Ledger,
+    pub nodes: &'a dyn Nodes,
+    pub commits: &'a dyn Commits,
+}
+
+pub type Sender<'a> = &'a mut dyn FnMut(Part) -> Result<()>;
+
+impl Served<'_> {
+    /// Sends, unasked, what a peer at `vector` lacks, so that depth costs it no round trips.
+    pub fn push(&self, vector: &Vector, with_members: bool, send: Sender<'_>) -> Result<()> {
+        let commits = self.ledger.lineage(self.commits).news_for(vector)?;
+        commits.chunks(PART_COMMITS).try_for_each(|commits| send(Part::Commits(commits.to_vec())))?;
+        let members = Vec::from_iter(self.ledger.members.0.clone().into_iter().filter(|_| with_members));
+        members.chunks(PART_MEMBERS).try_for_each(|members| send(Part::Members(members.to_vec())))?;
+        let mut out = NodeSender::new(send);
+        if let Some(root) = &self.ledger.root {
+            self.subtree(Position::ROOT, root, &|link| link.is_news_to(vector), &mut out)?;
+        }
+        out.finish()
+    }
+
+    pub fn answer(&self, want: &Want, send: Sender<'_>) -> Result<()> {
+        if want.nodes.len().max(want.writers.len()) > MAX_WANTS {
+            return Err(Error::protocol("it asks for too many nodes at once"));
+        }
+        for &writer in &want.writers {
+            let commits = self.ledger.lineage(self.commits).beyond(writer, std::iter::empty())?;
+            commits.chunks(PART_COMMITS).try_for_each(|commits| send(Part::Commits(commits.to_vec())))?;
+        }
+        let mut out = NodeSender::new(send);
+        for (at, whole) in &want.nodes {
+            let Some(bytes) = self.nodes.node(at)? else { continue };
+            let node = whole.then(|| Node::decode(&bytes)).transpose().map_err(Error::damaged)?;
+            out.push(at.clone(), bytes)?;
+            for (below, link) in node.iter().flat_map(|node| node.links(at)) {
+                self.subtree(below, link, &|_| true, &mut out)?;
+            }
+        }
+        out.finish()
+    }
+
+    fn subtree(
+        &self,
+        at: Position,
+        link: &Link,
+        enter: &dyn Fn(&Link) -> bool,
+        out: &mut NodeSender<'_>,
+    ) -> Result<()> {
+        descend(self.nodes, at, link, enter, &mut |at, _, bytes| out.push(at.clone(), bytes))
+    }
+}
+
+struct NodeSender<'a> {
+    send: Sender<'a>,
+    nodes: Vec<(Position, Vec<u8>)>,
+    bytes: usize,
+}
+
+impl<'a> NodeSender<'a> {
+    fn new(send: Sender<'a>) -> Self {
+        Self { send, nodes: Vec::new(), bytes: 0 }
+    }
+
+    fn push(&mut self, at: Position, node: Vec<u8>) -> Result<()> {
+        self.bytes += at.dir.sort_key().len() + node.len();
+        self.nodes.push((at, node));
+        if self.bytes < PART_BYTES { Ok(()) } else { self.flush() }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.bytes = 0;
+        if self.nodes.is_empty() { Ok(()) } else { (self.send)(Part::Nodes(std::mem::take(&mut self.nodes))) }
+    }
+
+    fn finish(mut self) -> Result<()> {
+        self.flush().and_then(|()| (self.send)(Part::End))
+    }
+}

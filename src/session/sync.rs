@@ -1,0 +1,225 @@
+//! A sync, as one side sees it. Both sides run the same rounds: offer, gather, merge, apply, done.
+
+use std::sync::Arc;
+
+use super::connection::Connection;
+use super::gather::{Gathered, Need, conclude, gather};
+use super::message::{Done, Message, Note, Offer, Open, Purpose};
+use super::offer::Served;
+use super::provider::Task;
+use super::{Party, Report, Side};
+use crate::Result;
+use crate::causal::{Commit, Vector};
+use crate::folder::apply::Applied;
+use crate::folder::history::Occasion;
+use crate::folder::pending::pending_in;
+use crate::folder::scan::Scanned;
+use crate::folder::{Cause, Notice, Phase, new_author};
+use crate::ledger::Ledger;
+use crate::store::{Durability, Rows, State, Table, Trust, Txn, View};
+
+/// A round is repeated if files changed under it. A file that never rests must not keep it going.
+const MAX_ROUNDS: usize = 3;
+/// Collecting this many tombstones, and more than there are names left, makes the store worth compacting.
+const WORTH_SHRINKING: u64 = 100_000;
+
+pub struct Sync<'a> {
+    party: &'a Party<'a>,
+    connection: &'a Connection<'a>,
+    open: Open,
+    takes: bool,
+    occasion: Occasion,
+    report: Report,
+}
+
+/// How the rounds ended, for [`finish`].
+pub struct Ending {
+    report: Report,
+    occasion: Occasion,
+    /// Each side's last offer and `Done`, if there is anything to acknowledge.
+    sides: Option<[(Offer, Done); 2]>,
+}
+
+impl<'a> Sync<'a> {
+    pub fn new(party: &'a Party<'a>, connection: &'a Connection<'a>, open: Open, takes: bool) -> Self {
+        let (occasion, mut report) = (Occasion::now(party.peer), Report::default());
+        report.sync_id = occasion.id;
+        Self { party, connection, open, takes, occasion, report }
+    }
+
+    pub fn run(mut self, mut scanned: Scanned) -> Result<Ending> {
+        let mut rounds = 0;
+        loop {
+            // Only the last round's problems still stand.
+            (self.report.here.problems, self.report.there.problems) = Default::default();
+            self.report_here(scanned.problems, scanned.notices)?;
+            let view = Arc::new(self.party.folder.store.view()?);
+            let ours = Offer::of(
+                &view.state.ledger,
+                &view.state.author,
+                !view.any(Table::Touched, &[])?,
+                self.takes,
+            );
+            self.connection.assign(Task::Serve(view.clone()));
+            self.connection.send(&Message::Offer(ours.clone()))?;
+            let theirs = self.connection.offer()?;
+            self.report.traffic.round_trips += 1;
+            self.party.progress.begin(Phase::Comparing);
+            if ours.in_step(&theirs) {
+                let conflicts = view.state.ledger.tally().conflicts;
+                (self.report.here.conflicts, self.report.there.conflicts) = (conflicts, conflicts);
+                return Ok(self.end(None));
+            }
+            let syncs = self.open.purpose == Purpose::Sync;
+            let (we_adopt, they_adopt) = (syncs && ours.adopts(&theirs), syncs && theirs.adopts(&ours));
+            let done = self.round(view, &ours, &theirs, (we_adopt, they_adopt))?;
+            self.connection.send(&Message::Done(done.clone()))?;
+            let their_done = self.connection.done()?;
+            self.report.traffic.round_trips +=
+                done.round_trips.max(their_done.round_trips).saturating_add(1).min(1 << 32);
+            self.report.there.counts += their_done.counts;
+            (self.report.here.conflicts, self.report.there.conflicts) =
+                (done.conflicts, their_done.conflicts);
+            self.report.refused = !theirs.takes && !their_done.covers;
+            rounds += usize::from(!we_adopt && !they_adopt);
+            let both_take = ours.takes && theirs.takes;
+            if !(we_adopt
+                || they_adopt
+                || (syncs && rounds < MAX_ROUNDS && worth_another(&done, &their_done, both_take)))
+            {
+                return Ok(self.end((syncs && ours.takes).then_some([(ours, done), (theirs, their_done)])));
+            }
+            self.take_notes();
+            scanned = self.party.scan(self.open)?;
+        }
+    }
+
+    fn round(
+        &mut self,
+        view: Arc<View>,
+        ours: &Offer,
+        theirs: &Offer,
+        (we_adopt, they_adopt): (bool, bool),
+    ) -> Result<Done> {
+        let covers = view.state.ledger.lineage(&*view).knows_all(&theirs.vector)?;
+        if theirs.takes && !we_adopt {
+            let vector = if they_adopt { Vector::default() } else { theirs.vector.clone() };
+            self.connection.assign(Task::Push { vector, with_members: ours.gossip != theirs.gossip });
+        }
+        let mut ledger = view.state.ledger.clone();
+        if ours.takes && !they_adopt {
+            let served = Served::from(&*view);
+            let need = if we_adopt { Need::Everything } else { Need::to_merge(&served, ours, theirs)? };
+            let gathered = gather(&served, theirs, need, self.party.spool(), &mut { self.connection })?;
+            ledger = self.merge(&gathered, need, we_adopt)?;
+        }
+        drop(view);
+        let mut applied = Applied::default();
+        if self.open.purpose == Purpose::Sync && !we_adopt && !they_adopt {
+            self.party.progress.begin(Phase::Transferring);
+            applied = self.party.work()?.apply(Some(self.connection), &self.occasion)?;
+        }
+        let any = |causes: &[Cause]| applied.problems.iter().any(|problem| causes.contains(&problem.cause));
+        let (stale, lacking) = (any(&[Cause::Changed, Cause::WrongBytes]), any(&[Cause::NotHeld]));
+        self.report.here.counts += applied.counts;
+        self.report_here(applied.problems, applied.notices)?;
+        let (root, conflicts, round_trips) =
+            (ledger.state_hash(), ledger.tally().conflicts, self.connection.take_waits() + 1);
+        Ok(Done {
+            root,
+            vector: ledger.vector,
+            covers,
+            counts: applied.counts,
+            conflicts,
+            stale,
+            lacking,
+            round_trips,
+        })
+    }
+
+    /// Returns the ledger that comes of it.
+    fn merge(&mut self, gathered: &Gathered<'_>, need: Need, adopt: bool) -> Result<Ledger> {
+        let dry = self.open.purpose == Purpose::DryRun;
+        let durability = match need {
+            _ if dry => Durability::Never,
+            Need::Members => Durability::Later,
+            Need::Nodes | Need::Everything => Durability::Now,
+        };
+        let work = self.party.work()?;
+        let (ledger, forks, planned) = work.folder.store.write(durability, |txn, state| {
+            // Another session may have met someone since the offer.
+            if adopt && state.ledger.members.0.is_empty() {
+                give_up_ledger(txn, state)?;
+            }
+            let forks = gathered.absorb(txn, &mut state.ledger, &state.author)?;
+            state.deleted = 0;
+            let planned = if dry { pending_in(txn, state.ledger.root.as_ref())? } else { Vec::new() };
+            Ok((state.ledger.clone(), forks, planned))
+        })?;
+        drop(work);
+        self.connection.send_notes(planned.iter().cloned().map(Note::Planned))?;
+        self.report.here.planned = planned;
+        let forked = |commit: Commit| Notice::Forked(commit.name);
+        self.report_here(Vec::new(), forks.into_iter().map(forked).collect()).map(|()| ledger)
+    }
+
+    fn report_here(&mut self, problems: Vec<crate::folder::Problem>, notices: Vec<Notice>) -> Result<()> {
+        let notes =
+            problems.iter().cloned().map(Note::Problem).chain(notices.iter().cloned().map(Note::Notice));
+        self.connection.send_notes(notes)?;
+        self.report.here.problems.extend(problems);
+        self.report.here.notices.extend(notices);
+        Ok(())
+    }
+
+    fn take_notes(&mut self) {
+        self.connection.take_notes().into_iter().for_each(|note| self.report.there.note(note));
+    }
+
+    fn end(mut self, sides: Option<[(Offer, Done); 2]>) -> Ending {
+        self.take_notes();
+        let Side { notices: ours, .. } = &self.report.here;
+        self.report
+            .there
+            .notices
+            .retain(|notice| !matches!(notice, Notice::Forked(_)) || !ours.contains(notice));
+        Ending { report: self.report, occasion: self.occasion, sides }
+    }
+}
+
+/// Both sides work this out alike.
+fn worth_another(a: &Done, b: &Done, both_take: bool) -> bool {
+    let may_hold_it_now = |asker: &Done, holder: &Done| asker.lacking && holder.counts.total() > 0;
+    a.stale || b.stale || may_hold_it_now(a, b) || may_hold_it_now(b, a) || (both_take && a.root != b.root)
+}
+
+/// Nobody has heard of these commits, and with a new writer id nobody can mistake them for later ones.
+fn give_up_ledger(txn: &mut Txn<'_>, state: &mut State) -> Result<()> {
+    [Table::Nodes, Table::Commits, Table::Touched].into_iter().try_for_each(|table| txn.clear(table))?;
+    (state.ledger, state.author, state.trust) =
+        (Ledger::default(), new_author(&state.author.name)?, Trust::Adopting);
+    Ok(())
+}
+
+/// What is left to do here once the peer has gone: acknowledge, collect, and trim history.
+pub fn finish(party: &Party<'_>, ending: Ending) -> Result<Report> {
+    let Ending { report, occasion, sides } = ending;
+    let Some([ours, theirs]) = &sides else { return Ok(report) };
+    let work = party.work()?;
+    let (collected, left) = work.folder.store.write(Durability::Later, |txn, state| {
+        let collected = conclude(
+            txn,
+            &mut state.ledger,
+            state.author.writer,
+            [(&ours.0, &ours.1), (&theirs.0, &theirs.1)],
+        )?;
+        Ok((collected, state.ledger.tally().entries))
+    })?;
+    if collected > 0 {
+        work.apply(None, &occasion)?;
+    }
+    if collected > WORTH_SHRINKING.max(left) {
+        work.folder.store.shrink()?;
+    }
+    Ok(report)
+}
