@@ -1,7 +1,7 @@
 //! A model of the path, after BBR: send at the rate that it delivers, and keep its queue short.
 //!
-//! Loss alone does not slow it, so radio links stay usable. Loss above a few percent of a round
-//! caps the bytes in flight. No I/O and no clock: events come in, a rate and a window come out.
+//! Loss alone does not slow it, so radio links stay usable. Loss that is heavy, or that comes with a long
+//! queue, makes it back off as TCP does. No I/O and no clock: events come in, a rate and a window come out.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -27,7 +27,7 @@ const BANDWIDTH_ROUNDS: usize = 10;
 const MIN_RTT_LIFE: Duration = Duration::from_secs(10);
 const PROBE_RTT_TIME: Duration = Duration::from_millis(200);
 /// A round that loses more than this share, and more than a few packets, overflowed a queue.
-/// At 1% random loss, a round of any size does so less than once in a thousand.
+/// At 1% random loss, about one round in 500 does so by chance, at worst.
 const HEAVY_LOSS: (f64, u64) = (0.03, 8 * PACKET);
 /// How long the best rate stands for the link's capacity.
 const CAPACITY_LIFE: Duration = Duration::from_secs(5);
@@ -73,6 +73,8 @@ struct Round {
     /// Bytes delivered when it began. It ends with the ack of a packet sent after that.
     start: u64,
     lost: u64,
+    /// A loss came with a long queue, so it was hardly a random one.
+    lost_in_queue: bool,
     most_in_flight: u64,
     best_rate: f64,
     /// Some sample was limited by the path alone.
@@ -92,6 +94,8 @@ pub struct Bbr {
     /// The best rate of each recent round, in bytes a second.
     rates: VecDeque<f64>,
     min_rtt: Option<(Duration, Instant)>,
+    last_rtt: Duration,
+    lost_since_probe: bool,
     /// The bytes in flight that the path has been seen to bear.
     ceiling: u64,
     capacity: (f64, Instant),
@@ -110,6 +114,8 @@ impl Bbr {
             round: Round::default(),
             rates: VecDeque::new(),
             min_rtt: None,
+            last_rtt: Duration::ZERO,
+            lost_since_probe: false,
             ceiling: u64::MAX,
             capacity: (0.0, now),
             window: INITIAL_WINDOW,
@@ -125,7 +131,8 @@ impl Bbr {
         let rate = match self.mode {
             Mode::Startup { .. } => {
                 let first_guess = INITIAL_WINDOW as f64 / self.rtt().as_secs_f64();
-                STARTUP_GAIN * self.bandwidth().max(first_guess)
+                let gain = if self.has_queue() { CYCLE[0] } else { STARTUP_GAIN };
+                gain * self.bandwidth().max(first_guess)
             }
             Mode::Cycle { step, .. } => CYCLE[step] * self.bandwidth(),
             Mode::ProbeRtt { .. } => self.bandwidth(),
@@ -175,6 +182,8 @@ impl Bbr {
 
     pub fn lost(&mut self, now: Instant, bytes: u64, nothing_gets_through: bool) {
         self.round.lost += bytes;
+        self.lost_since_probe = true;
+        self.round.lost_in_queue |= self.has_long_queue();
         if nothing_gets_through {
             // After an outage the path may be another one, so start over, gently.
             *self = Self { delivered: self.delivered, ceiling: MIN_WINDOW, ..Self::new(now) };
@@ -196,19 +205,32 @@ impl Bbr {
         self.min_rtt.map_or(Duration::ZERO, |(rtt, _)| rtt).max(Duration::from_micros(10))
     }
 
+    fn has_queue(&self) -> bool {
+        self.last_rtt > self.rtt() * 9 / 8 + ACK_JITTER
+    }
+
+    /// Longer than our own probing makes it.
+    fn has_long_queue(&self) -> bool {
+        self.last_rtt > self.rtt() * 4 / 3 + ACK_JITTER
+    }
+
     /// The bytes that fill the path `gain` times over.
     fn pipe(&self, gain: f64) -> u64 {
         (self.bandwidth() * (gain * self.rtt().as_secs_f64() + ACK_JITTER.as_secs_f64())) as u64
     }
 
     fn sample_rtt(&mut self, now: Instant, rtt: Duration) {
+        self.last_rtt = rtt;
+        // A sample near the minimum confirms it, so a flow alone on a clean link never has to probe.
+        // After a loss it does not: the minimum may itself include another flow's standing queue.
+        let confirms = !self.has_queue() && !self.lost_since_probe;
         let (least, seen) = self.min_rtt.get_or_insert((rtt, now));
-        // A sample near the minimum confirms it, so a flow alone on its link never has to probe.
-        if rtt <= *least + *least / 8 + ACK_JITTER {
-            (*least, *seen) = (rtt.min(*least), now);
+        *least = rtt.min(*least);
+        if confirms {
+            *seen = now;
         } else if now.saturating_duration_since(*seen) > MIN_RTT_LIFE {
             let probe = Mode::ProbeRtt { until: now + 2 * rtt + PROBE_RTT_TIME };
-            (*least, *seen) = (rtt, now);
+            (*least, *seen, self.lost_since_probe) = (rtt, now, false);
             if !self.is_starting() {
                 self.mode = probe;
             }
@@ -229,11 +251,11 @@ impl Bbr {
         self.round.best_rate = self.round.best_rate.max(rate);
         self.round.saturated |= !app_limited;
         if before.bytes >= self.round.start {
-            self.end_round(now, now.saturating_duration_since(sent_at));
+            self.end_round(now);
         }
     }
 
-    fn end_round(&mut self, now: Instant, rtt: Duration) {
+    fn end_round(&mut self, now: Instant) {
         let bandwidth = self.bandwidth();
         let round =
             std::mem::replace(&mut self.round, Round { start: self.delivered.bytes, ..Round::default() });
@@ -249,23 +271,27 @@ impl Bbr {
         }
 
         let sent = self.delivered.bytes - round.start + round.lost;
-        let overflowed = round.lost > HEAVY_LOSS.1.max((HEAVY_LOSS.0 * sent as f64) as u64);
+        let is_heavy = round.lost > HEAVY_LOSS.1.max((HEAVY_LOSS.0 * sent as f64) as u64);
+        let overflowed = is_heavy || round.lost_in_queue;
         if overflowed {
-            // Cubic's factor. The floor keeps a link with heavy random loss full.
-            let floor = (1.25 * bandwidth * self.rtt().as_secs_f64()) as u64;
+            // Cubic's factor. The floor keeps a link with heavy random loss full, and yields in a shared queue.
+            let floor_gain = if round.lost_in_queue { 0.75 } else { 1.25 };
+            let floor = (floor_gain * bandwidth * self.rtt().as_secs_f64()) as u64;
             self.ceiling = (round.most_in_flight.min(self.window) * 7 / 10).max(floor).max(MIN_WINDOW);
         } else if self.is_starting() {
             self.ceiling = self.ceiling.saturating_mul(2);
         } else if self.window == self.ceiling {
-            self.ceiling += self.ceiling / 32;
+            // Beside other flows it grows about as TCP's window does, and on a free link much faster.
+            self.ceiling += if self.has_queue() { PACKET } else { self.ceiling / 32 };
         }
 
         if let Mode::Startup { plateau, rounds } = self.mode {
-            let is_queueing = rtt > self.rtt() * 3 / 2 + ACK_JITTER;
             self.mode = match bandwidth >= 1.25 * plateau {
                 true => Mode::Startup { plateau: bandwidth, rounds: 0 },
                 false if !round.saturated => self.mode,
-                false if overflowed || is_queueing || rounds == 2 => Mode::Cycle { step: 1, since: now },
+                false if overflowed || self.has_long_queue() || rounds == 2 => {
+                    Mode::Cycle { step: 1, since: now }
+                }
                 false => Mode::Startup { plateau, rounds: rounds + 1 },
             };
         }
@@ -292,13 +318,64 @@ impl Bbr {
 
     fn size_window(&mut self) {
         let wanted = match self.mode {
-            // A window that grows with each byte delivered doubles in a round, before the rate has shown it.
-            Mode::Startup { .. } => {
-                (self.pipe(2.0) + INITIAL_WINDOW).min(INITIAL_WINDOW + self.delivered.bytes)
-            }
+            Mode::Startup { .. } if self.has_queue() => self.pipe(WINDOW_GAIN).max(self.window),
+            // It may run ahead of the measured rate, which lags by a round, but at most doubles in one.
+            Mode::Startup { .. } => (self.pipe(WINDOW_GAIN) + INITIAL_WINDOW / 2)
+                .max(INITIAL_WINDOW)
+                .min(INITIAL_WINDOW + self.delivered.bytes),
             Mode::Cycle { .. } => self.pipe(WINDOW_GAIN),
             Mode::ProbeRtt { .. } => self.pipe(0.5),
         };
         self.window = wanted.min(self.ceiling).max(MIN_WINDOW);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Sends for 20 simulated seconds through a queue of one round trip, losing every `lose_every`th
+    /// packet. Returns the share of the link that was used, and the share of packets that overflowed.
+    fn simulate(megabits: f64, rtt_ms: u64, lose_every: u64) -> (f64, f64) {
+        let (rate, rtt) = (megabits * 125e3, Duration::from_millis(rtt_ms));
+        let time_at = |rate: f64| Duration::from_secs_f64(PACKET as f64 / rate);
+        let start = Instant::now();
+        let (mut model, mut next_send, mut link_free) = (Bbr::new(start), start, start);
+        // When the sender learns a packet's fate, when it was sent, and whether it arrived.
+        let mut fates = VecDeque::from([(start, start - rtt, true)]);
+        let (mut sent, mut overflowed) = (0, 0);
+        for now in (0..400_000).map(|tick| start + Duration::from_micros(50) * tick) {
+            while let Some((_, sent_at, arrived)) = fates.pop_front_if(|fate| fate.0 <= now) {
+                if arrived {
+                    model.acked(sent_at, PACKET);
+                    model.end_of_ack(now, fates.len() as u64 * PACKET, false);
+                } else {
+                    model.lost(now, PACKET, false);
+                }
+            }
+            if now >= next_send && (fates.len() as u64 + 1) * PACKET <= model.window() {
+                model.sent(now);
+                sent += 1;
+                next_send = next_send.max(now - time_at(rate)) + time_at(model.pacing_rate());
+                let has_room = link_free <= now + rtt;
+                let arrives = has_room && sent % lose_every != 0;
+                overflowed += u64::from(!has_room);
+                link_free = link_free.max(now) + if arrives { time_at(rate) } else { Duration::ZERO };
+                fates.push_back((link_free + rtt, now, arrives));
+            }
+        }
+        let capacity = model.capacity().unwrap() as f64;
+        assert!((0.9..1.1).contains(&(capacity / rate)), "{capacity} for {rate}");
+        (model.delivered() as f64 / (20.0 * rate), overflowed as f64 / sent as f64)
+    }
+
+    #[test]
+    fn fills_a_link_without_flooding_it() {
+        for (megabits, rtt_ms, lose_every) in
+            [(100.0, 50, u64::MAX), (100.0, 50, 100), (100.0, 50, 20), (1.0, 600, u64::MAX), (20.0, 200, 100)]
+        {
+            let (used, overflowed) = simulate(megabits, rtt_ms, lose_every);
+            assert!(used > 0.9 && overflowed < 0.005, "{megabits} Mbit/s, {rtt_ms} ms: {used}, {overflowed}");
+        }
     }
 }

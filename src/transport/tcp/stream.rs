@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -30,6 +31,8 @@ pub struct Link {
     tls: Mutex<Connection>,
     /// Held by a server's connection.
     slot: Option<Slot>,
+    /// All data had been acknowledged when the sink was dropped.
+    settled: AtomicBool,
 }
 
 impl Link {
@@ -41,7 +44,7 @@ impl Link {
         sockopt::set_tcp_keepintvl(&socket, KEEP_ALIVE)?;
         sockopt::set_tcp_keepcnt(&socket, SILENCE_LIMIT.div_duration_f32(KEEP_ALIVE) as u32 - 1)?;
         tls.set_buffer_limit(None);
-        Ok(Self { socket: Arc::new(socket), tls: Mutex::new(tls), slot })
+        Ok(Self { socket: Arc::new(socket), tls: Mutex::new(tls), slot, settled: false.into() })
     }
 
     pub fn into_stream(self) -> Stream {
@@ -80,6 +83,10 @@ impl Link {
     }
 }
 
+fn is_delivering(socket: &TcpStream) -> bool {
+    Info::of(socket).is_ok_and(|info| info.is_delivering())
+}
+
 /// Dissolving the association resets the connection. A shutdown would queue behind unsent data.
 fn cut(socket: &Weak<TcpStream>) {
     if let Some(socket) = socket.upgrade() {
@@ -93,7 +100,7 @@ impl Drop for Link {
     /// So it stays open until all is acknowledged. A caller waits for that, as it may be about to exit.
     fn drop(&mut self) {
         let (socket, slot) = (self.socket.clone(), self.slot.take());
-        let is_caller = slot.is_none();
+        let (is_caller, settled) = (slot.is_none(), *self.settled.get_mut());
         let linger = move || {
             let deadline = Instant::now() + LINGER;
             let mut discarded = [0; 16 << 10];
@@ -101,7 +108,7 @@ impl Drop for Link {
             while Instant::now() < deadline {
                 // The peer may be blocked on sending, and read only after that.
                 let is_quiet = !matches!((&*socket).read(&mut discarded), Ok(1..));
-                if !Info::of(&socket).is_ok_and(|info| info.is_delivering()) {
+                if (settled && is_quiet) || !is_delivering(&socket) {
                     break;
                 } else if is_quiet {
                     thread::sleep(LINGER_INTERVAL);
@@ -196,6 +203,7 @@ impl Sink for TlsSink {
 
 impl Drop for TlsSink {
     fn drop(&mut self) {
+        self.link.settled.store(!is_delivering(&self.link.socket), Ordering::Relaxed);
         let mut tls = self.link.tls.lock();
         tls.send_close_notify();
         self.sealed.clear();
