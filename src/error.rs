@@ -5,6 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::dag::{Invalid, printable};
+use crate::replica::identity::IdentityError;
+use crate::transport::TransportError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -20,6 +22,18 @@ pub enum Error {
     FolderReplaced(PathBuf),
     #[error("{} is in use by another puente process", shown(.0))]
     Locked(PathBuf),
+    #[error("{} is already being served", shown(.0))]
+    AlreadyServed(PathBuf),
+    #[error("{} is on both sides; nothing was changed", shown(.0))]
+    SameFolder(PathBuf),
+    #[error("{} lies inside {}; nothing was changed", shown(inner), shown(outer))]
+    Nested { outer: PathBuf, inner: PathBuf },
+    #[error("the secret in {} is not the one that this replica was made with", shown(home))]
+    WrongSecret { home: PathBuf, made_with: PathBuf },
+    #[error(transparent)]
+    Identity(#[from] IdentityError),
+    #[error(transparent)]
+    Transport(#[from] TransportError),
     /// A file that people edit has a mistake. The reason names the line.
     #[error("{}: {reason}", shown(path))]
     BadFile { path: PathBuf, reason: String },

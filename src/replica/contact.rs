@@ -1,0 +1,58 @@
+//! How the last syncs with each peer went. This only informs people, so it is never flushed, and
+//! failing to keep it fails nothing.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Replica;
+use super::identity::PublicId;
+use super::state_dir::{Flush, StateDir};
+use crate::Result;
+
+const FILE: &str = "contacts.toml";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Contact {
+    pub last_success: Option<Timestamp>,
+    /// Cleared by a success.
+    pub last_error: Option<LastError>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LastError {
+    pub time: Timestamp,
+    pub message: String,
+}
+
+pub type Contacts = BTreeMap<PublicId, Contact>;
+
+impl Replica {
+    pub fn contacts(&self) -> Result<Contacts> {
+        self.state_dir().map(|state_dir| read(&state_dir))
+    }
+
+    /// Notes the end of a sync with `peer`, and what went wrong if anything did.
+    pub fn note_contact(&self, peer: PublicId, error: Option<String>) {
+        let noted = self.state_dir().and_then(|state_dir| {
+            let _lock = state_dir.lock_for_edit()?;
+            let (mut contacts, time) = (read(&state_dir), Timestamp::now());
+            let time = time.round(jiff::Unit::Second).unwrap_or(time);
+            let contact = contacts.entry(peer).or_default();
+            if error.is_none() {
+                contact.last_success = Some(time);
+            }
+            contact.last_error = error.map(|message| LastError { time, message });
+            state_dir.write(FILE, &contacts, Flush::No)
+        });
+        if let Err(error) = noted {
+            tracing::debug!("{error}");
+        }
+    }
+}
+
+/// A power cut may have torn the file.
+fn read(state_dir: &StateDir) -> Contacts {
+    state_dir.read(FILE).ok().flatten().unwrap_or_default()
+}
