@@ -135,6 +135,22 @@ pub fn run<T>(
     Ok((value, traffic))
 }
 
+/// Tells a trusted caller why there can be no session, and lets it hang up first, so that it hears.
+pub fn refuse(stream: Stream, progress: &Progress, error: &Error) {
+    let Stream { mut source, sink, cut, .. } = stream;
+    let (writer, (deadline, deadlines)) = (FrameWriter::new(sink), crossbeam_channel::bounded(1));
+    let _ = deadline.send(Instant::now() + GRACE_AFTER_FAILURE);
+    for message in [Message::Hello(PROTOCOL), Message::Failed(Failure::Other(error.to_string()))] {
+        let _ = writer.send(message.encode());
+    }
+    let _ = writer.finish();
+    std::thread::scope(|scope| {
+        scope.spawn(|| watch(progress, deadlines, &cut));
+        let _ = io::copy(&mut source, &mut io::sink());
+        drop(deadline);
+    });
+}
+
 /// Tells the peer why we stop, if it can still hear.
 fn tell(shared: &Shared, error: Error) -> Error {
     let failure = match &error {

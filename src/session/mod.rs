@@ -13,7 +13,7 @@ pub mod stream;
 mod sync;
 
 pub use compare::{Comparison, Verdict};
-pub use connection::Traffic;
+pub use connection::{Traffic, refuse};
 
 use self::compare::Look;
 use self::connection::Connection;
@@ -42,6 +42,8 @@ pub struct Party<'a> {
 pub struct Options {
     pub dry_run: bool,
     pub allow_mass_delete: bool,
+    /// Takes nothing from the peer.
+    pub push_only: bool,
 }
 
 /// What happened on one side.
@@ -57,7 +59,7 @@ pub struct Side {
 
 #[derive(Debug, Default)]
 pub struct Report {
-    /// Names this sync in the log here.
+    /// Names this sync in the log here. Zero after a dry run or a comparison.
     pub sync_id: u64,
     pub here: Side,
     pub there: Side,
@@ -134,7 +136,9 @@ pub fn call<E: From<Error>>(
 ) -> Result<Report, E> {
     let purpose = if options.dry_run { Purpose::DryRun } else { Purpose::Sync };
     let open = Open { purpose, allow_mass_delete: options.allow_mass_delete };
-    let drive = |connection: &Connection<'_>, scanned| Sync::new(party, connection, open, true).run(scanned);
+    let drive = |connection: &Connection<'_>, scanned| {
+        Sync::new(party, connection, open, !options.push_only).run(scanned)
+    };
     let (ending, traffic) = party.open(open, connect, || party.scan(open), drive)?;
     Ok(with_traffic(sync::finish(party, ending)?, traffic))
 }

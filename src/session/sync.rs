@@ -43,7 +43,7 @@ pub struct Ending {
 impl<'a> Sync<'a> {
     pub fn new(party: &'a Party<'a>, connection: &'a Connection<'a>, open: Open, takes: bool) -> Self {
         let (occasion, mut report) = (Occasion::now(party.peer), Report::default());
-        report.sync_id = occasion.id;
+        report.sync_id = if open.purpose == Purpose::Sync { occasion.id } else { 0 };
         Self { party, connection, open, takes, occasion, report }
     }
 
