@@ -3,6 +3,8 @@
 //! `docs/architecture.md` describes the modules. Each uses only those listed before it there.
 
 pub mod causal;
+pub mod cli;
+pub mod daemon;
 pub mod dag;
 pub mod error;
 pub mod folder;

@@ -1,0 +1,87 @@
+//! A command's stdout and stderr. In a server they are those of the client that gave the command.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+pub struct Console {
+    stdout: Arc<File>,
+    stderr: Arc<File>,
+    /// After its first error, nothing more is written.
+    buffer: Mutex<io::Result<BufWriter<Arc<File>>>>,
+}
+
+impl Console {
+    pub fn new(stdout: OwnedFd, stderr: OwnedFd) -> Self {
+        let stdout = Arc::new(File::from(stdout));
+        Self {
+            buffer: Mutex::new(Ok(BufWriter::new(stdout.clone()))),
+            stdout,
+            stderr: Arc::new(stderr.into()),
+        }
+    }
+
+    /// Prints one line of results.
+    pub fn out(&self, line: impl Display) {
+        self.write(|buffer| writeln!(buffer, "{line}"));
+    }
+
+    pub fn json(&self, document: &impl Serialize) {
+        self.write(|buffer| {
+            serde_json::to_writer_pretty(&mut *buffer, document)?;
+            writeln!(buffer)
+        });
+    }
+
+    /// Prints one line about a problem, after the results so far.
+    pub fn err(&self, line: impl Display) {
+        self.flush();
+        // There is nowhere left to report a failure to.
+        (&*self.stderr).write_all(format!("{line}\n").as_bytes()).ok();
+    }
+
+    pub fn flush(&self) {
+        self.write(BufWriter::flush);
+    }
+
+    fn write(&self, write: impl FnOnce(&mut BufWriter<Arc<File>>) -> io::Result<()>) {
+        let mut buffer = self.buffer.lock();
+        if let Ok(Err(error)) = buffer.as_mut().map(write) {
+            *buffer = Err(error);
+        }
+    }
+
+    /// Why results were lost, if they were. A reader that has seen enough, like `head`, loses none.
+    pub fn loss(&self) -> Option<String> {
+        self.flush();
+        let buffer = self.buffer.lock();
+        buffer
+            .as_ref()
+            .err()
+            .filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
+            .map(ToString::to_string)
+    }
+
+    /// Whether someone is reading the results as they come.
+    pub fn is_watched(&self) -> bool {
+        self.stdout.is_terminal()
+    }
+
+    /// Stderr, if it is a terminal.
+    pub fn terminal(&self) -> Option<Arc<File>> {
+        self.stderr.is_terminal().then(|| self.stderr())
+    }
+
+    pub fn stderr(&self) -> Arc<File> {
+        self.stderr.clone()
+    }
+
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.stdout.as_fd(), self.stderr.as_fd()]
+    }
+}

@@ -1,0 +1,119 @@
+//! What a command may use of the world around it.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::console::Console;
+use super::{Exit, Failure, Outcome, Stop, progress};
+use crate::daemon::{Access, Daemon, claim};
+use crate::error::shown;
+use crate::folder::scan::Scanned;
+use crate::folder::{Notice, Problem, Progress, Work};
+use crate::replica::{Held, Replica};
+use crate::{Error, Result};
+
+pub struct Context<'a> {
+    /// The working directory, after `-C`. In a server, the process's own is another.
+    pub start: PathBuf,
+    pub verbose: u8,
+    pub console: &'a Console,
+    /// The server that this runs in.
+    pub daemon: Option<&'a Arc<Daemon>>,
+    /// Cancelled when the client of a server goes away.
+    pub progress: &'a Progress,
+}
+
+impl Context<'_> {
+    /// A path that the user gave, made absolute.
+    pub fn path(&self, given: impl AsRef<Path>) -> PathBuf {
+        self.start.join(given).components().collect()
+    }
+
+    /// The replica that the working directory is in.
+    pub fn replica(&self) -> Result<Replica, Failure> {
+        Replica::discover(&self.start)?.ok_or_else(|| {
+            let start = shown(&self.path("."));
+            let fault = if self.start.exists() { "is not in a replica" } else { "does not exist" };
+            Failure::new(format!("{start} {fault}; nothing was changed"))
+                .hint("name your replica with -C DIR, or mount its disk; `puente init` makes a new one")
+        })
+    }
+
+    /// Waits for the replicas that other commands are using.
+    pub fn claim<const N: usize>(&self, replicas: [&Replica; N]) -> Result<[Access; N]> {
+        claim(replicas, self.daemon, self.waiting())
+    }
+
+    /// Says once what is waited for, if anyone is looking.
+    pub fn waiting(&self) -> impl FnMut(&Replica) -> Result<()> {
+        let mut untold = self.verbose > 0 || self.console.terminal().is_some();
+        move |busy| {
+            if std::mem::take(&mut untold) {
+                self.console.err(format!("Waiting for another puente to finish with {}", shown(busy.path())));
+            }
+            self.progress.check()
+        }
+    }
+
+    /// Opens the store. If a server has it, the whole command starts again there, so nothing that
+    /// comes before this may matter if it is done twice.
+    pub fn hold(&self, replica: &Replica) -> Result<Arc<Held>, Stop> {
+        let [access] = self.claim([replica])?;
+        Stop::unless_held(access)
+    }
+
+    /// Scans, and then lets `look` see the result before any other work can change it. What the scan
+    /// has to say is printed, and decides the exit code that is returned.
+    pub fn after_scan<T>(&self, held: &Held, look: impl FnOnce(&Work<'_>) -> Result<T>) -> Result<(T, Exit)> {
+        let rules = held.replica.rules()?;
+        let (scanned, seen) = self.with_progress(|| {
+            let work = held.folder.work(&rules, self.progress)?;
+            match work.scan(false) {
+                scanned @ (Ok(_) | Err(Error::MassDelete { .. })) => Ok((scanned, look(&work)?)),
+                Err(error) => Err(error),
+            }
+        })?;
+        let exit = match scanned {
+            Ok(Scanned { problems, notices }) => self.remark(None, &notices, &problems),
+            Err(guard) => Failure::from(guard).report(self.console),
+        };
+        Ok((seen, exit))
+    }
+
+    /// Prints what there is to say about the paths of one side: this one, or the named peer.
+    pub fn remark(&self, peer: Option<&str>, notices: &[Notice], problems: &[Problem]) -> Exit {
+        let side = peer.map(|peer| format!("on {peer}: ")).unwrap_or_default();
+        for notice in notices {
+            self.console.err(format!("notice: {side}{notice}"));
+        }
+        for Problem { path, cause } in problems {
+            self.console.err(format!("problem: {side}{path}: {cause}"));
+        }
+        if problems.is_empty() { Exit::Done } else { Exit::Incomplete }
+    }
+
+    /// Shows progress on a terminal while `work` runs. A detailed log would tear the bar.
+    pub fn with_progress<T>(&self, work: impl FnOnce() -> T) -> T {
+        match self.console.terminal().filter(|_| self.verbose < 2) {
+            Some(terminal) => progress::show(terminal, self.progress, work),
+            None => work(),
+        }
+    }
+
+    /// Reports a command's failure, or hands its command line to the server that must run it.
+    pub fn conclude(&self, outcome: Outcome, cwd: &Path, args: &[OsString]) -> Exit {
+        match outcome {
+            Ok(exit) => exit,
+            Err(Stop::Failed(failure)) => failure.report(self.console),
+            Err(Stop::Served(control)) => {
+                self.console.flush();
+                control.run(cwd, args, self.console.descriptors()).map(Exit::from_code).unwrap_or_else(|_| {
+                    Failure::new("the `puente serve` that holds this replica did not finish the command")
+                        .hint("run it again, as the server's user or as root; the server's log may say more")
+                        .report(self.console)
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The command line. Each command has a file with its `Args` and their `run`; all printing is here.
+//!
+//! A command reaches its replica and its output only through a [`Context`]. It may therefore run in
+//! the server that holds the replica, and need not know.
+
+mod conflicts;
+mod console;
+mod context;
+mod diff;
+mod failure;
+mod id;
+mod init;
+mod invite;
+mod join;
+mod meeting;
+mod patch;
+mod peer;
+mod progress;
+mod route;
+mod serve;
+mod status;
+mod summary;
+mod sync;
+mod text;
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{ArgAction, Parser, Subcommand};
+use tracing::Dispatch;
+use tracing::level_filters::LevelFilter;
+
+use self::console::Console;
+use self::context::Context;
+use self::failure::{Exit, Failure, Outcome, Stop};
+use crate::daemon::{Daemon, Invocation};
+use crate::folder::Progress;
+
+const AFTER_HELP: &str = "\
+Sync two folders on this machine:
+  puente -C ~/docs sync --peer /mnt/usb/docs --init
+
+Pair two machines, and keep them in step:
+  first$  puente init /srv/www && puente serve /srv/www
+  first$  puente -C /srv/www invite
+  second$ puente join TICKET /srv/www
+  second$ puente -C /srv/www sync
+
+Exit codes:
+  0  done, durably, on both sides
+  1  conflicts remain, or the sides differ
+  2  error or wrong usage
+  3  some paths were not synced
+  4  a peer could not be reached, or refused us
+  5  held by a safety guard; nothing was deleted";
+
+/// Keeps folders in step, both ways, and loses no version
+#[derive(Parser)]
+#[command(name = "puente", version, after_help = AFTER_HELP, max_term_width = 100)]
+struct Cli {
+    /// Run as if started in DIR
+    #[arg(short = 'C', value_name = "DIR", global = true, display_order = 900)]
+    directory: Option<PathBuf>,
+    /// Say what is done; twice for a detailed log
+    #[arg(short, long, action = ArgAction::Count, global = true, display_order = 901)]
+    verbose: u8,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Init(init::Args),
+    Sync(sync::Args),
+    Status(status::Args),
+    Diff(diff::Args),
+    Conflicts(conflicts::Args),
+    Serve(serve::Args),
+    Invite(invite::Args),
+    Join(join::Args),
+    Peer(peer::Args),
+    Id(id::Args),
+}
+
+impl Command {
+    fn run(self, context: &Context<'_>) -> Outcome {
+        match self {
+            Self::Init(args) => args.run(context),
+            Self::Sync(args) => args.run(context),
+            Self::Status(args) => args.run(context),
+            Self::Diff(args) => args.run(context),
+            Self::Conflicts(args) => args.run(context),
+            Self::Serve(args) => args.run(context),
+            Self::Invite(args) => args.run(context),
+            Self::Join(args) => args.run(context),
+            Self::Peer(args) => args.run(context),
+            Self::Id(args) => args.run(context),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let args: Vec<OsString> = std::env::args_os().collect();
+    let cli = Cli::parse_from(&args);
+    let outputs = (io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned());
+    let (Ok(stdout), Ok(stderr)) = outputs else { return ExitCode::from(Exit::Error.code()) };
+    let console = Console::new(stdout, stderr);
+    if let Some(log) = cli.log(&console) {
+        tracing::dispatcher::set_global_default(log).ok();
+    }
+    // Where the working directory is gone, absolute paths still work.
+    let cwd = std::env::current_dir().unwrap_or_else(|_| ".".into());
+    ExitCode::from(cli.run(&args, cwd, &console, None, &Progress::default()).code())
+}
+
+/// Runs a command in a server, for the client that gave it.
+fn run_for_client(
+    Invocation { cwd, args, stdout, stderr }: Invocation,
+    daemon: &Arc<Daemon>,
+    progress: &Progress,
+) -> u8 {
+    let console = Console::new(stdout, stderr);
+    let exit = match Cli::try_parse_from(&args) {
+        Ok(cli) => {
+            let _log = cli.log(&console).map(|log| tracing::dispatcher::set_default(&log));
+            cli.run(&args, cwd, &console, Some(daemon), progress)
+        }
+        Err(_) => Failure::new("the `puente serve` that holds this replica does not know this command")
+            .hint("restart it, so that it is the same release as this program")
+            .report(&console),
+    };
+    exit.code()
+}
+
+impl Cli {
+    fn run(
+        self,
+        args: &[OsString],
+        cwd: PathBuf,
+        console: &Console,
+        daemon: Option<&Arc<Daemon>>,
+        progress: &Progress,
+    ) -> Exit {
+        let start = self.directory.map_or_else(|| cwd.clone(), |directory| cwd.join(directory));
+        let context = Context { start, verbose: self.verbose, console, daemon, progress };
+        let exit = context.conclude(self.command.run(&context), &cwd, args);
+        match console.loss() {
+            Some(reason) => Failure::new(format!("cannot write the results: {reason}")).report(console),
+            None => exit,
+        }
+    }
+
+    fn log(&self, console: &Console) -> Option<Dispatch> {
+        let level = match self.verbose {
+            0 if !matches!(self.command, Command::Serve(_)) => return None,
+            0 => LevelFilter::INFO,
+            1 if !matches!(self.command, Command::Serve(_)) => LevelFilter::INFO,
+            1 | 2 => LevelFilter::DEBUG,
+            _ => LevelFilter::TRACE,
+        };
+        let log =
+            tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
+        Some(log.with_writer(console.stderr()).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_definitions_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,126 @@
+//! `puente status`
+
+use serde_json::{Value, json};
+
+use super::text::{self, count, grouped, local_time};
+use super::{Context, Outcome, peer};
+use crate::Result;
+use crate::causal::{Commit, Commits};
+use crate::dag::printable;
+use crate::error::shown;
+use crate::folder::Work;
+use crate::folder::pending::Pending;
+use crate::ledger::Ledger;
+use crate::replica::Replica;
+use crate::replica::contact::{Contact, Contacts};
+use crate::replica::peers::{Peer, Peers};
+
+/// Show what this replica holds, and when it last synced
+///
+/// Looks at the disk first, and contacts no peer. With -v, also lists the pending paths, the root
+/// hashes and the version vector.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+struct Status {
+    replica: Replica,
+    ledger: Ledger,
+    heads: Vec<Commit>,
+    pending: Vec<Pending>,
+    peers: Peers,
+    contacts: Contacts,
+}
+
+impl Args {
+    pub fn run(self, context: &Context<'_>) -> Outcome {
+        let held = context.hold(&context.replica()?)?;
+        let (status, exit) = context.after_scan(&held, |work| Status::of(&held.replica, work))?;
+        if self.json {
+            context.console.json(&status.to_json());
+        } else {
+            status.lines(context.verbose > 0).iter().for_each(|line| context.console.out(line));
+        }
+        Ok(exit)
+    }
+}
+
+impl Status {
+    fn of(replica: &Replica, work: &Work<'_>) -> Result<Self> {
+        let (pending, view) = (work.pending()?, work.folder.store.view()?);
+        let heads =
+            view.state.ledger.vector.0.iter().map(|&head| view.known_commit(head)).collect::<Result<_>>()?;
+        let (peers, contacts) = (replica.peers()?, replica.contacts()?);
+        Ok(Self { replica: replica.clone(), ledger: view.state.ledger, heads, pending, peers, contacts })
+    }
+
+    fn to_json(&self) -> Value {
+        let tally = self.ledger.tally();
+        let head = |head: &Commit| json!({ "writer": head.dot.writer.to_string(), "name": head.name, "counter": head.dot.counter });
+        let status = json!({
+            "name": self.replica.name(),
+            "id": self.replica.id(),
+            "root": self.ledger.state_hash().to_string(),
+            "content_root": self.ledger.content_hash().to_string(),
+            "files": tally.files,
+            "conflicts": tally.conflicts,
+            "pending": self.pending.len(),
+            "tombstones": tally.tombstones,
+            "vector": self.heads.iter().map(head).collect::<Value>(),
+            "peers": self.peers.iter().map(|peer| peer::to_json(peer, &self.contacts)).collect::<Value>(),
+        });
+        text::with_path(status, "path", text::bytes_of(self.replica.path()))
+    }
+
+    fn lines(&self, verbose: bool) -> Vec<String> {
+        let tally = self.ledger.tally();
+        let mut lines = vec![format!("Replica {} at {}", self.replica.name(), shown(self.replica.path()))];
+        lines.push(format!("  {}", count(tally.files, "file")));
+        lines.push(match tally.conflicts {
+            0 => "  no conflicts".into(),
+            some => format!("  {}; `puente conflicts` shows the versions", count(some, "conflict")),
+        });
+        if !self.pending.is_empty() {
+            let pending = count(self.pending.len() as u64, "path");
+            lines.push(format!("  {pending} pending; sync with a replica that has the content"));
+        }
+        if verbose {
+            lines.extend(self.pending.iter().map(|pending| format!("    {}", pending.path)));
+            lines.push(format!("  {}", count(tally.tombstones, "tombstone")));
+            lines.push(format!("  root {}", self.ledger.state_hash()));
+            lines.push(format!("  content root {}", self.ledger.content_hash()));
+            let head =
+                |head: &Commit| [head.name.clone(), head.dot.writer.to_string(), grouped(head.dot.counter)];
+            lines.extend(section("Version vector", &self.heads.iter().map(head).collect::<Vec<_>>()));
+        }
+        let peers: Vec<_> = self.peers.iter().flat_map(|peer| self.peer_rows(peer)).collect();
+        lines.extend(section("Peers", &peers));
+        if peers.is_empty() {
+            lines.push("  no peers; `puente invite` or `puente sync --peer DIR --init` adds one".into());
+        }
+        lines
+    }
+
+    fn peer_rows(&self, peer: &Peer) -> Vec<[String; 2]> {
+        let Contact { last_success, last_error } = self.contacts.get(&peer.id).cloned().unwrap_or_default();
+        let mut facts =
+            vec![last_success.map_or("never synced".into(), |time| format!("synced {}", local_time(time)))];
+        facts.extend(peer.location.as_ref().map(|location| format!("at {}", peer::describe(location))));
+        facts.extend(peer.read_only.then(|| "read-only".into()));
+        let failed = last_error.map(|error| {
+            [
+                String::new(),
+                format!("failed {}: {}", local_time(error.time), printable(error.message.as_bytes())),
+            ]
+        });
+        [[peer.name.clone(), facts.join(", ")]].into_iter().chain(failed).collect()
+    }
+}
+
+fn section<const N: usize>(title: &str, rows: &[[String; N]]) -> Vec<String> {
+    let heading = (!rows.is_empty()).then(|| format!("\n{title}"));
+    heading.into_iter().chain(text::table(rows).iter().map(|line| format!("  {line}"))).collect()
+}

@@ -1,0 +1,173 @@
+//! What `sync` says about each peer, and at the end.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::text::{self, count, grouped, size};
+use super::{Context, Exit, Failure};
+use crate::folder::Problem;
+use crate::folder::apply::Counts;
+use crate::folder::pending::{Effect, Pending};
+use crate::session::{Report, Side};
+
+/// How the sync with one peer went.
+pub struct Visit {
+    pub peer: String,
+    pub outcome: Result<Report, Failure>,
+    pub elapsed: Duration,
+}
+
+impl Visit {
+    pub fn print(&self, context: &Context<'_>, dry_run: bool, json: bool) {
+        let (console, peer) = (context.console, &self.peer);
+        if let Ok(report) = &self.outcome {
+            let lines = match (json, dry_run) {
+                (false, true) => plan(peer, report),
+                (false, false) if console.is_watched() || context.verbose > 0 => {
+                    summary(peer, report, self.elapsed)
+                }
+                _ => Vec::new(),
+            };
+            lines.iter().for_each(|line| console.out(line));
+            context.remark(None, &report.here.notices, &report.here.problems);
+            context.remark(Some(peer), &report.there.notices, &report.there.problems);
+        }
+        if let Some(failure) = self.failure() {
+            failure.report(console);
+        }
+        console.flush();
+    }
+
+    /// It names the peer, since there may be several.
+    fn failure(&self) -> Option<Failure> {
+        let peer = &self.peer;
+        match &self.outcome {
+            Err(failure) if failure.message.starts_with(peer) => Some(failure.clone()),
+            Err(failure) => {
+                Some(Failure { message: format!("{peer}: {}", failure.message), ..failure.clone() })
+            }
+            Ok(report) => report.refused.then(|| {
+                Failure::new(format!(
+                    "{peer}: it lets this replica only read, so the changes made here stay here"
+                ))
+                .hint("to allow them, run `puente peer add` there again, without --read-only")
+                .exit(Exit::Unreachable)
+            }),
+        }
+    }
+
+    fn exit(&self) -> Exit {
+        let incomplete =
+            |report: &Report| !(report.here.problems.is_empty() && report.there.problems.is_empty());
+        match self.failure() {
+            Some(failure) => failure.exit,
+            None if self.outcome.as_ref().is_ok_and(incomplete) => Exit::Incomplete,
+            None => Exit::Done,
+        }
+    }
+
+    /// A peer that failed has every key too, so a script need not tell the two apart to add them up.
+    fn to_json(&self) -> Value {
+        let nothing = Report::default();
+        let Report { sync_id, here, there, traffic, .. } = self.outcome.as_ref().unwrap_or(&nothing);
+        json!({
+            "peer": self.peer,
+            "exit": self.exit().code(),
+            "error": self.failure().map(|failure| failure.message),
+            "sync": (*sync_id != 0).then(|| sync_id.to_string()),
+            "bytes_sent": traffic.bytes_sent,
+            "bytes_received": traffic.bytes_received,
+            "round_trips": traffic.round_trips,
+            "nodes_sent": traffic.nodes_sent,
+            "nodes_received": traffic.nodes_received,
+            "seconds": self.elapsed.as_secs_f64(),
+            "here": side_json(here),
+            "there": side_json(there),
+        })
+    }
+}
+
+/// Prints what concerns all peers, and returns the exit code.
+pub fn conclude(context: &Context<'_>, visits: &[Visit], dry_run: bool, json: bool) -> Exit {
+    let last = visits.iter().rev().find_map(|visit| visit.outcome.as_ref().ok());
+    let conflicts = last.map_or(0, |report| report.here.conflicts);
+    if json {
+        let peers: Value = visits.iter().map(Visit::to_json).collect();
+        context.console.json(&json!({ "peers": peers, "conflicts": conflicts, "dry_run": dry_run }));
+    }
+    match conflicts {
+        0 => {}
+        some if dry_run => context.console.err(format!("There would be {}.", count(some, "conflict"))),
+        some => context.console.err(format!(
+            "{}: every version is kept, and `puente conflicts` shows them.",
+            count(some, "conflict")
+        )),
+    }
+    visits.iter().map(Visit::exit).fold(Exit::differs_if(conflicts > 0), Exit::max)
+}
+
+fn summary(peer: &str, report: &Report, elapsed: Duration) -> Vec<String> {
+    let rows: Vec<_> = [("here:".into(), report.here.counts), (format!("on {peer}:"), report.there.counts)]
+        .into_iter()
+        .filter(|(_, counts)| counts.total() > 0)
+        .map(|(side, counts)| [side, changes(counts)])
+        .collect();
+    let (sent, received) = (size(report.traffic.bytes_sent), size(report.traffic.bytes_received));
+    let idle = if rows.is_empty() { "no file changed" } else { &format!("sent {sent}, received {received}") };
+    let heading = format!("Synced with {peer} in {:.2} s: {idle}.", elapsed.as_secs_f64());
+    [heading].into_iter().chain(text::table(&rows).iter().map(|row| format!("  {row}"))).collect()
+}
+
+fn changes(Counts { created, updated, deleted, moved }: Counts) -> String {
+    let kinds = [(created, "created"), (updated, "updated"), (moved, "moved"), (deleted, "deleted")];
+    let some = kinds.into_iter().filter(|(number, _)| *number > 0);
+    some.map(|(number, verb)| format!("{} {verb}", grouped(number))).collect::<Vec<_>>().join(", ")
+}
+
+fn plan(peer: &str, report: &Report) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (side, planned) in
+        [("here".into(), &report.here.planned), (format!("on {peer}"), &report.there.planned)]
+    {
+        lines.extend((!planned.is_empty()).then(|| format!("Would change {side}:")));
+        lines.extend(planned.iter().map(|Pending { path, effect }| format!("  {:8}  {path}", verb(*effect))));
+    }
+    if lines.is_empty() {
+        lines.push(format!("A sync with {peer} would change no file."));
+    }
+    lines
+}
+
+fn verb(effect: Effect) -> &'static str {
+    match effect {
+        Effect::Create => "create",
+        Effect::Update => "update",
+        Effect::Delete => "delete",
+        Effect::Adjust => "adjust",
+        Effect::Conflict => "conflict",
+        Effect::Resolve => "resolve",
+    }
+}
+
+fn side_json(side: &Side) -> Value {
+    let Counts { created, updated, deleted, moved } = side.counts;
+    let planned =
+        |it: &Pending| text::with_path(json!({ "change": verb(it.effect) }), "path", &it.path.to_bytes());
+    json!({
+        "created": created,
+        "updated": updated,
+        "deleted": deleted,
+        "moved": moved,
+        "planned": side.planned.iter().map(planned).collect::<Value>(),
+        "problems": problems_json(&side.problems),
+        "notices": side.notices.iter().map(ToString::to_string).collect::<Value>(),
+    })
+}
+
+pub fn problems_json(problems: &[Problem]) -> Value {
+    let problem = |it: &Problem| {
+        text::with_path(json!({ "reason": it.cause.to_string() }), "path", &it.path.to_bytes())
+    };
+    problems.iter().map(problem).collect()
+}

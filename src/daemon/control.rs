@@ -1,0 +1,205 @@
+//! The Unix socket in `.puente`, through which other processes reach a replica that is being served.
+//!
+//! The server greets, and the client makes one request. A command is run by the server, on the client's
+//! own stdout and stderr, so each command is written once and behaves the same either way.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
+};
+
+use super::message;
+use crate::Result;
+use crate::causal::WriterId;
+use crate::dag::cbor::{cbor_enum, cbor_struct};
+use crate::error::{Doing, shown};
+use crate::folder::Progress;
+use crate::replica::identity::PublicId;
+use crate::replica::{Replica, StateDir};
+use crate::session::stream::Stream;
+use crate::transport::pipe;
+
+const SOCKET: &str = "control.sock";
+/// Above the longest command line that Linux allows by default.
+const MAX_MESSAGE: u32 = 4 << 20;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub struct Greeting {
+    /// The network address that the server is bound to.
+    pub listening: String,
+    pub writers: BTreeSet<WriterId>,
+}
+cbor_struct!(Greeting { listening, writers });
+
+enum Message {
+    /// Followed by one byte that carries stdout and stderr. The answer is one byte, the exit code.
+    Run { cwd: Vec<u8>, args: Vec<Vec<u8>> },
+    /// Followed by a session.
+    Session { id: PublicId, name: String },
+}
+cbor_enum!(Message { 0 => Run { cwd, args }, 1 => Session { id, name } });
+
+/// A command line, and what it needs of the process that it was given to.
+pub struct Invocation {
+    pub cwd: PathBuf,
+    pub args: Vec<OsString>,
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
+}
+
+pub(super) enum Request {
+    Run(Invocation),
+    Session { id: PublicId, name: String },
+}
+
+/// A connection to the server that holds a replica.
+pub struct Control {
+    socket: UnixStream,
+    pub greeting: Greeting,
+}
+
+impl Control {
+    /// `None` if no server holds the replica, or the one that did is letting go of it.
+    pub fn connect(replica: &Replica) -> Result<Option<Self>> {
+        use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
+        let state_dir = replica.state_dir()?;
+        let connected = UnixStream::connect(state_dir.dir().path_to(SOCKET))
+            .and_then(|socket| Ok(Self { greeting: message::read(&socket, MAX_MESSAGE)?, socket }));
+        match connected {
+            Err(error)
+                if matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | UnexpectedEof) =>
+            {
+                Ok(None)
+            }
+            other => other.map(Some).doing(|| format!("reach the server of {}", shown(replica.path()))),
+        }
+    }
+
+    /// Has the server run a command, and returns its exit code.
+    pub fn run(mut self, cwd: &Path, args: &[OsString], outputs: [BorrowedFd<'_>; 2]) -> io::Result<u8> {
+        let args = args.iter().map(|arg| arg.as_bytes().to_vec()).collect();
+        let cwd = cwd.as_os_str().as_bytes().to_vec();
+        self.socket.write_all(&message::encode(&Message::Run { cwd, args }))?;
+
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut rights = SendAncillaryBuffer::new(&mut space);
+        rights.push(SendAncillaryMessage::ScmRights(&outputs));
+        net::sendmsg(&self.socket, &[IoSlice::new(&[0])], &mut rights, net::SendFlags::NOSIGNAL)?;
+
+        let mut code = [0];
+        self.socket.read_exact(&mut code).map(|()| code[0])
+    }
+
+    /// Has the server answer a session that the replica `id` calls.
+    pub fn session(mut self, id: PublicId, name: &str) -> io::Result<Stream> {
+        self.socket.write_all(&message::encode(&Message::Session { id, name: name.to_owned() }))?;
+        Ok(pipe::from_unix(self.socket))
+    }
+}
+
+/// The server's side of one connection.
+pub(super) struct Client(pub UnixStream);
+
+impl Client {
+    pub fn greet(&mut self, greeting: &Greeting) -> io::Result<Request> {
+        self.0.write_all(&message::encode(greeting))?;
+        match message::read(&self.0, MAX_MESSAGE)? {
+            Message::Session { id, name } => Ok(Request::Session { id, name }),
+            Message::Run { cwd, args } => {
+                let [stdout, stderr] = self.receive_outputs()?;
+                let (cwd, args) = (OsString::from_vec(cwd), args.into_iter().map(OsString::from_vec));
+                Ok(Request::Run(Invocation { cwd: cwd.into(), args: args.collect(), stdout, stderr }))
+            }
+        }
+    }
+
+    fn receive_outputs(&self) -> io::Result<[OwnedFd; 2]> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut rights = RecvAncillaryBuffer::new(&mut space);
+        net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut [0])], &mut rights, net::RecvFlags::CMSG_CLOEXEC)?;
+        let received: Vec<OwnedFd> = match rights.drain().next() {
+            Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
+            _ => Vec::new(),
+        };
+        received.try_into().map_err(|_| io::Error::other("the client's stdout and stderr did not arrive"))
+    }
+
+    /// A command runs with the server's rights, so only a user who has those anyway may give one.
+    pub fn may_command(&self) -> bool {
+        let client = net::sockopt::socket_peercred(&self.0);
+        client.is_ok_and(|client| client.uid.is_root() || client.uid == rustix::process::geteuid())
+    }
+
+    /// Runs a command and sends its exit code. A client that goes away, as on Ctrl-C, cancels `progress`.
+    pub fn attend(self, progress: &Progress, command: impl FnOnce() -> u8) {
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                io::copy(&mut &self.0, &mut io::sink()).ok();
+                progress.cancel();
+            });
+            let _wakes_that_thread = Hangup(&self.0);
+            (&self.0).write_all(&[command()]).ok();
+        });
+    }
+}
+
+struct Hangup<'a>(&'a UnixStream);
+
+impl Drop for Hangup<'_> {
+    fn drop(&mut self) {
+        self.0.shutdown(std::net::Shutdown::Both).ok();
+    }
+}
+
+/// The listening socket. It must be dropped before the replica's lock, or it could remove a successor's.
+pub(super) struct Socket {
+    state_dir: StateDir,
+    listener: Arc<UnixListener>,
+}
+
+impl Socket {
+    /// The caller holds the replica's lock, so a socket that is there was left by a crash.
+    pub fn bind(replica: &Replica, welcome: impl Fn(Client) + Send + 'static) -> Result<Self> {
+        let state_dir = replica.state_dir()?;
+        state_dir.dir().remove_file(SOCKET.as_bytes()).ok();
+        let bound = UnixListener::bind(state_dir.dir().path_to(SOCKET)).map(Arc::new).and_then(|listener| {
+            let accepting = listener.clone();
+            thread::Builder::new().name("control".into()).spawn(move || accept(&accepting, welcome))?;
+            Ok(listener)
+        });
+        let listener = bound.doing(|| format!("make a control socket in {}", shown(replica.path())))?;
+        Ok(Self { state_dir, listener })
+    }
+}
+
+fn accept(listener: &UnixListener, welcome: impl Fn(Client)) {
+    loop {
+        match listener.accept() {
+            Ok((socket, _)) => welcome(Client(socket)),
+            // The socket was shut down.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => return,
+            Err(error) => {
+                tracing::warn!("cannot accept a local connection: {error}");
+                thread::sleep(ACCEPT_RETRY);
+            }
+        }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.state_dir.dir().remove_file(SOCKET.as_bytes()).ok();
+        net::shutdown(&self.listener, net::Shutdown::Both).ok();
+    }
+}

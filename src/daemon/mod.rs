@@ -1,0 +1,107 @@
+//! The server: several folders on one port, a thread for each session, and a Unix socket for each
+//! folder through which other commands reach it.
+
+mod answer;
+mod claim;
+mod control;
+mod message;
+mod pairing;
+mod served;
+mod tasks;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+pub use answer::{answer, shortfall};
+pub use claim::{Access, claim};
+pub use control::{Control, Invocation};
+pub use pairing::redeem;
+
+use self::served::Served;
+use self::tasks::Tasks;
+use crate::folder::Progress;
+use crate::replica::Replica;
+use crate::transport::Listener;
+use crate::{Error, Result};
+
+/// How long stopped work may take to reach a safe point. Ending without it is as safe as a crash.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Runs a command that came through a control socket, and returns its exit code.
+pub type Handler = fn(Invocation, &Arc<Daemon>, &Progress) -> u8;
+
+pub struct Daemon {
+    folders: Vec<Served>,
+    listener: Listener,
+    handler: Handler,
+    tasks: Arc<Tasks>,
+    stopping: AtomicBool,
+}
+
+impl Daemon {
+    /// Takes the port and each replica's lock. `on_wait` is as for [`claim`].
+    pub fn start(
+        replicas: Vec<Replica>,
+        address: Option<SocketAddr>,
+        handler: Handler,
+        mut on_wait: impl FnMut(&Replica) -> Result<()>,
+    ) -> Result<Arc<Self>> {
+        let already_served = |replica: &Replica| Error::AlreadyServed(replica.path().to_owned());
+        let mut identities = Vec::new();
+        for replica in &replicas {
+            // Mistakes are reported now, and not when the first peer calls. A second server would
+            // otherwise be told only that the port is taken.
+            replica.rules()?;
+            if Control::connect(replica)?.is_some() {
+                return Err(already_served(replica));
+            }
+            identities.push(replica.identity()?);
+        }
+        let daemon = Arc::new(Self {
+            listener: Listener::bind(address, &identities)?,
+            folders: replicas.into_iter().map(Served::new).collect::<Result<_>>()?,
+            handler,
+            tasks: Arc::default(),
+            stopping: AtomicBool::new(false),
+        });
+        for Served { replica, .. } in &daemon.folders {
+            if let [Access::Served(_)] = claim([replica], Some(&daemon), &mut on_wait)? {
+                return Err(already_served(replica));
+            }
+        }
+        Ok(daemon)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.listener.local_addr()
+    }
+
+    /// Serves until [`Self::stop`].
+    pub fn run(self: &Arc<Self>) {
+        while let Some(incoming) = self.listener.accept() {
+            let daemon = self.clone();
+            self.tasks.spawn(move |progress| daemon.attend_remote(incoming, progress));
+        }
+        self.folders.iter().for_each(Served::close);
+        if !self.tasks.stop_all(SHUTDOWN_PATIENCE) {
+            tracing::warn!("some work did not stop in time; the next sync finishes it");
+        }
+    }
+
+    pub fn stop(&self) {
+        self.stopping.store(true, Ordering::Relaxed);
+        self.listener.close();
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+
+    fn serving(&self, replica: &Replica) -> Option<&Served> {
+        self.folders
+            .iter()
+            .find(|served| served.replica.path() == replica.path() && served.replica.id() == replica.id())
+    }
+}

@@ -1,0 +1,84 @@
+//! One folder of a server, which may go missing and come back while it is served.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::Daemon;
+use super::control::{Client, Socket};
+use crate::error::shown;
+use crate::replica::identity::PublicId;
+use crate::replica::peers::Peers;
+use crate::replica::{Held, Replica};
+use crate::{Error, Result};
+
+pub(super) struct Served {
+    /// As it was when the server started. Its key is the one that the listener has.
+    pub replica: Replica,
+    open: Mutex<Option<Open>>,
+    last_read: Mutex<Peers>,
+}
+
+/// The socket is declared first so that it goes before the lock does.
+struct Open {
+    _socket: Socket,
+    held: Arc<Held>,
+}
+
+impl Served {
+    pub fn new(replica: Replica) -> Result<Self> {
+        Ok(Self { last_read: Mutex::new(replica.peers()?), replica, open: Mutex::new(None) })
+    }
+
+    /// What a trusted peer is called, and whether the list could be read. If not, the one that was
+    /// read last says who may be told why.
+    pub fn recognise(&self, id: PublicId) -> (Option<String>, Result<()>) {
+        let mut peers = self.last_read.lock();
+        let read = self.in_place().and_then(|replica| replica.peers()).map(|current| *peers = current);
+        (peers.with_id(id).map(|peer| peer.name.clone()), read)
+    }
+
+    /// The replica that is at the served path now.
+    pub fn in_place(&self) -> Result<Replica> {
+        let found = Replica::at(self.replica.path())?;
+        if found.id() == self.replica.id() {
+            Ok(found)
+        } else {
+            Err(Error::FolderReplaced(found.path().to_owned()))
+        }
+    }
+
+    /// The open folder, opened again if it is no longer usable. `None` while its lock is taken, be it
+    /// by another process or by sessions that still use the old one.
+    pub fn try_open(&self, daemon: &Arc<Daemon>) -> Result<Option<Arc<Held>>> {
+        let mut open = self.open.lock();
+        if open.take_if(|open| !open.held.folder.is_usable()).is_some() {
+            tracing::warn!("{} was moved or replaced, or its store failed", shown(self.replica.path()));
+        }
+        if open.is_none() && !daemon.is_stopping() {
+            let Some(lock) = self.in_place()?.try_lock()? else { return Ok(None) };
+            let held = Arc::new(lock.open()?);
+            let (daemon, opened) = (Arc::downgrade(daemon), Arc::downgrade(&held));
+            let socket = Socket::bind(&held.replica, move |client| welcome(&daemon, &opened, client))?;
+            *open = Some(Open { _socket: socket, held });
+        }
+        Ok(open.as_ref().map(|open| open.held.clone()))
+    }
+
+    /// The lock is released once the last session has ended.
+    pub fn close(&self) {
+        self.open.lock().take();
+    }
+}
+
+/// A client that is dropped unanswered looks for the lock again.
+fn welcome(daemon: &Weak<Daemon>, opened: &Weak<Held>, client: Client) {
+    let Some((daemon, held)) = daemon.upgrade().zip(opened.upgrade()) else { return };
+    if held.folder.is_usable() {
+        daemon.tasks.clone().spawn(move |progress| daemon.attend_local(held, client, progress));
+    } else if let Some(served) = daemon.serving(&held.replica) {
+        drop(held);
+        // Whoever needs the folder next is told why it cannot be opened.
+        served.try_open(&daemon).ok();
+    }
+}
