@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use ciborium_ll::{Decoder, Encoder, Header, simple};
+use ciborium_ll::{Encoder, Header, simple};
 
 /// Bytes from a disk or a peer that are not a well-formed object, and why.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -14,10 +14,12 @@ use ciborium_ll::{Decoder, Encoder, Header, simple};
 pub struct Invalid(pub Cow<'static, str>);
 
 impl Invalid {
+    #[cold]
     pub fn new(reason: impl Into<Cow<'static, str>>) -> Self {
         Self(reason.into())
     }
 
+    #[inline]
     pub fn unless(holds: bool, reason: &'static str) -> Result<(), Self> {
         if holds { Ok(()) } else { Err(Self::new(reason)) }
     }
@@ -77,57 +79,68 @@ impl Writer {
 /// Holds the bytes that are not read yet.
 pub struct Reader<'a>(pub &'a [u8]);
 
+#[cold]
 fn cut_short() -> Invalid {
     Invalid::new("the CBOR item is malformed or cut short")
 }
 
+/// CBOR's major types, and the whole encodings of its simple values.
+const POSITIVE: u8 = 0;
+const NEGATIVE: u8 = 1;
+const BYTES: u8 = 2;
+const TEXT: u8 = 3;
+const ARRAY: u8 = 4;
+const FALSE: u8 = 0xf4;
+const TRUE: u8 = 0xf5;
+const NULL: u8 = 0xf6;
+
 impl<'a> Reader<'a> {
-    #[inline]
-    fn header(&mut self) -> Result<Header, Invalid> {
-        let mut decoder = Decoder::from(self.0);
-        let header = decoder.pull().map_err(|_| cut_short())?;
-        let argument = match header {
-            Header::Positive(n) | Header::Negative(n) => n,
-            Header::Bytes(Some(n)) | Header::Text(Some(n)) | Header::Array(Some(n)) => n as u64,
-            Header::Simple(n) => n.into(),
-            _ => return Err(Invalid::new("maps, tags, floats and indefinite lengths are not allowed")),
+    /// Reads the head of an item of the type `major`, and returns its number. ciborium's own decoder
+    /// accepts longer forms, and reading through it took a fifth of the time of a large sync.
+    #[inline(always)]
+    fn head(&mut self, major: u8, otherwise: &'static str) -> Result<u64, Invalid> {
+        let (number, least) = match self.next::<1>()?[0].wrapping_sub(major << 5) {
+            small @ 0..24 => return Ok(small.into()),
+            24 => (self.next::<1>()?[0].into(), 24),
+            25 => (u16::from_be_bytes(self.next()?).into(), 1 << 8),
+            26 => (u32::from_be_bytes(self.next()?).into(), 1 << 16),
+            27 => (u64::from_be_bytes(self.next()?), 1 << 32),
+            28..32 => return Err(Invalid::new("indefinite lengths and reserved forms are not allowed")),
+            _ => return Err(Invalid::new(otherwise)),
         };
-        let shortest = match argument {
-            0..24 => 1,
-            24..0x100 => 2,
-            0x100..0x1_0000 => 3,
-            0x1_0000..0x1_0000_0000 => 5,
-            _ => 9,
-        };
-        Invalid::unless(decoder.offset() == shortest, "a number is not in its canonical, shortest form")?;
-        self.take(shortest)?;
-        Ok(header)
+        Invalid::unless(number >= least, "a number is not in its canonical, shortest form").map(|()| number)
     }
 
-    fn take(&mut self, len: usize) -> Result<&'a [u8], Invalid> {
-        self.0.split_off(..len).ok_or_else(cut_short)
+    #[inline(always)]
+    fn next<const N: usize>(&mut self) -> Result<[u8; N], Invalid> {
+        let (first, rest) = self.0.split_first_chunk().ok_or_else(cut_short)?;
+        self.0 = rest;
+        Ok(*first)
+    }
+
+    #[inline]
+    fn take(&mut self, len: u64) -> Result<&'a [u8], Invalid> {
+        usize::try_from(len).ok().and_then(|len| self.0.split_off(..len)).ok_or_else(cut_short)
     }
 
     /// The length of an array. It is no larger than the rest of the input.
+    #[inline]
     pub fn array(&mut self) -> Result<usize, Invalid> {
-        match self.header()? {
-            Header::Array(Some(len)) if len <= self.0.len() => Ok(len),
-            Header::Array(_) => Err(cut_short()),
-            _ => Err(Invalid::new("expected an array")),
-        }
+        let len = self.head(ARRAY, "expected an array")?;
+        usize::try_from(len).ok().filter(|&len| len <= self.0.len()).ok_or_else(cut_short)
     }
 
+    #[inline]
     pub fn array_of(&mut self, len: usize) -> Result<(), Invalid> {
         Invalid::unless(self.array()? == len, "an array has the wrong number of fields")
     }
 
+    #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8], Invalid> {
-        match self.header()? {
-            Header::Bytes(Some(len)) => self.take(len),
-            _ => Err(Invalid::new("expected a byte string")),
-        }
+        self.head(BYTES, "expected a byte string").and_then(|len| self.take(len))
     }
 
+    #[inline]
     pub fn get<T: Cbor>(&mut self) -> Result<T, Invalid> {
         T::read(self)
     }
@@ -157,10 +170,9 @@ macro_rules! integers {
 
             #[inline]
             fn read(input: &mut Reader<'_>) -> Result<Self, Invalid> {
-                let n = match input.header()? {
-                    Header::Positive(n) => i128::from(n),
-                    Header::Negative(n) => !i128::from(n),
-                    _ => return Err(Invalid::new("expected an integer")),
+                let n = match input.0.first() {
+                    Some(first) if first >> 5 == NEGATIVE => !i128::from(input.head(NEGATIVE, "")?),
+                    _ => i128::from(input.head(POSITIVE, "expected an integer")?),
                 };
                 n.try_into().map_err(|_| Invalid::new("an integer is out of range"))
             }
@@ -175,9 +187,9 @@ impl Cbor for bool {
     }
 
     fn read(input: &mut Reader<'_>) -> Result<Self, Invalid> {
-        match input.header()? {
-            Header::Simple(simple::TRUE) => Ok(true),
-            Header::Simple(simple::FALSE) => Ok(false),
+        match input.next()? {
+            [TRUE] => Ok(true),
+            [FALSE] => Ok(false),
             _ => Err(Invalid::new("expected a boolean")),
         }
     }
@@ -190,9 +202,7 @@ impl Cbor for String {
     }
 
     fn read(input: &mut Reader<'_>) -> Result<Self, Invalid> {
-        let Header::Text(Some(len)) = input.header()? else {
-            return Err(Invalid::new("expected a text string"));
-        };
+        let len = input.head(TEXT, "expected a text string")?;
         String::from_utf8(input.take(len)?.to_vec()).map_err(|_| Invalid::new("text is not UTF-8"))
     }
 }
@@ -227,7 +237,6 @@ impl<T: Cbor> Cbor for Option<T> {
     }
 
     fn read(input: &mut Reader<'_>) -> Result<Self, Invalid> {
-        const NULL: u8 = 0xf6;
         match input.0 {
             [NULL, ..] => input.take(1).map(|_| None),
             _ => input.get().map(Some),

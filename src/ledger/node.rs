@@ -138,10 +138,15 @@ pub enum Node {
 }
 
 impl Node {
-    /// Decodes the node that `state` names, and checks that it belongs at `at`.
-    pub fn open(bytes: &[u8], at: &Position, state: Hash) -> Result<Self, Invalid> {
+    /// Decodes the node that `state` names.
+    pub(super) fn named(bytes: &[u8], state: Hash) -> Result<Self, Invalid> {
         Invalid::unless(Domain::State.hash(bytes) == state, "a node does not match its hash")?;
-        let node = Self::decode(bytes)?;
+        Self::decode(bytes)
+    }
+
+    /// Decodes a peer's node that `state` names, and checks that it belongs at `at`.
+    pub fn open(bytes: &[u8], at: &Position, state: Hash) -> Result<Self, Invalid> {
+        let node = Self::named(bytes, state)?;
         match &node {
             Self::Leaf(entries) => {
                 let holds = at.holder();

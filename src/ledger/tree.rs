@@ -21,7 +21,7 @@ pub trait Nodes {
     fn load_with_bytes(&self, at: &Position, link: &Link) -> Result<(Node, Vec<u8>)> {
         let damaged = |reason: &dyn std::fmt::Display| Error::damaged(format!("at {}, {reason}", at.dir));
         let bytes = self.node(at)?.ok_or_else(|| damaged(&"a node is missing"))?;
-        Ok((Node::open(&bytes, at, link.state).map_err(|reason| damaged(&reason))?, bytes))
+        Ok((Node::named(&bytes, link.state).map_err(|reason| damaged(&reason))?, bytes))
     }
 
     /// Like `load`, with an empty leaf where there is no link.

@@ -33,13 +33,17 @@ use self::setback::Setbacks;
 use self::sources::Sources;
 use self::stage::Stager;
 use self::walk::Walk;
+use super::checkout::Updates;
 use super::history::Occasion;
-use super::pending::{self, Effect, Touched};
+use super::pending::{self, Effect, Item, Touched};
+use super::plan::Step;
+use super::record::{Record, Shown};
 use super::supply::Supplier;
 use super::{Cause, Notice, Problem, Work, joined, sys};
 use crate::dag::RelPath;
 use crate::error::Doing;
-use crate::store::{self, View};
+use crate::ledger::Position;
+use crate::store::{self, Durability, View};
 use crate::{Error, Result};
 
 /// Requests that may be under way. At up to 512 KiB each, they keep a long, fast link full.
@@ -62,28 +66,15 @@ impl Work<'_> {
         let (mut setbacks, mut placed) = (Setbacks::default(), Placed::default());
         let (mut pass, mut busy, mut retried_names) = (0, true, false);
         loop {
-            let view = self.folder.store.view()?;
-            let positions = store::touched(&view)?;
+            let positions = store::touched(&self.folder.store.view()?)?;
             if positions.is_empty() && pass == 0 {
                 return Ok(Applied::default());
             }
-            let touched = Touched::new(&positions);
-            let (mut needs, mut problems) = (Needs::default(), Vec::new());
-            let unsettled = pending::survey(
-                &view,
-                view.state.ledger.root.as_ref(),
-                &touched,
-                &mut |dir, item, steps| {
-                    needs.note(dir, item, steps, &setbacks);
-                    if !busy && Effect::of(&item.record, steps).is_some() {
-                        problems.push(explain(dir.join(&item.name), item, &setbacks));
-                    }
-                    Ok(())
-                },
-            )?;
-            needs.sort();
-            drop((touched, view));
-            pending::narrow(&self.folder.store, &positions, &unsettled)?;
+            let mut problems = Vec::new();
+            let explain = |dir: &RelPath, item: &Item| {
+                problems.extend((!busy).then(|| explain(dir.join(&item.name), item, &setbacks)));
+            };
+            let (mut needs, unsettled) = self.survey(&positions, &setbacks, explain)?;
             if needs.names == 0 || !busy {
                 let view = self.folder.store.view()?;
                 view.state
@@ -110,10 +101,45 @@ impl Work<'_> {
             busy &= pass < MAX_PASSES;
         }
     }
+
+    /// Finds what is left to do on the disk, and the positions where. Steps that change only a record
+    /// are taken at once.
+    fn survey(
+        &self,
+        touched: &[Position],
+        setbacks: &Setbacks,
+        mut pending: impl FnMut(&RelPath, &Item),
+    ) -> Result<(Needs, Vec<Position>)> {
+        let (store, mut needs, mut updates) = (&self.folder.store, Needs::default(), Updates::default());
+        let write = |updates: &mut Updates| {
+            store.write(Durability::Later, |txn, _| std::mem::take(updates).finish(txn))
+        };
+        let view = store.view()?;
+        let root = view.state.ledger.root.as_ref();
+        let mut unsettled = pending::survey(&view, root, &Touched::new(touched), &mut |dir, item, steps| {
+            if Effect::of(&item.record, steps).is_some() {
+                needs.note(dir, item, steps, setbacks);
+                pending(dir, item);
+                return Ok(());
+            }
+            let main = (!steps.contains(&Step::Forget)).then(Shown::absent);
+            updates.set_one(dir, item.name.clone(), Record { main, copies: item.record.copies.clone() });
+            if updates.is_large() { write(&mut updates) } else { Ok(()) }
+        })?;
+        drop(view);
+        if !updates.is_empty() {
+            write(&mut updates)?;
+        }
+        if needs.names == 0 {
+            unsettled.clear();
+        }
+        needs.sort();
+        pending::narrow(store, touched, &unsettled).map(|()| (needs, unsettled))
+    }
 }
 
 /// Why `path` is still pending, said of the highest directory that holds it up.
-fn explain(path: RelPath, item: &pending::Item, setbacks: &Setbacks) -> Problem {
+fn explain(path: RelPath, item: &Item, setbacks: &Setbacks) -> Problem {
     let above = std::iter::successors(Some(path.clone()), |path| path.split().map(|(dir, _)| dir));
     let failed = above.filter_map(|path| setbacks.failed.get_key_value(&path)).last();
     match failed {
@@ -192,20 +218,11 @@ impl Pass<'_> {
         let site = Site { path: RelPath::ROOT, inode: root.inode, mode: root.mode };
         let keeps_deleted = self.first && needs.files > 0;
         let sources = Sources::new(stager, view, setbacks, needs);
-        let mut walk = Walk {
-            stager,
-            view,
-            setbacks,
-            feed,
-            sources,
-            keeps_deleted,
-            updates: Default::default(),
-            busy: false,
-        };
+        let mut walk = Walk { stager, view, setbacks, feed, sources, keeps_deleted, busy: false };
         let here = Here { site, mount: RelPath::ROOT, hidden: None };
         let walked = walk.directory(&RelPath::ROOT, Some(&here), view.state.ledger.root.as_ref(), touched);
         let closed = walk.feed.close();
-        walked.and(closed).and(walk.write_records(true)).map(|()| walk.busy)
+        walked.and(closed).map(|()| walk.busy)
     }
 }
 

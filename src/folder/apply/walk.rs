@@ -9,16 +9,16 @@ use super::sources::{Choice, Sources};
 use super::stage::{Draft, Source, Stager};
 use crate::causal::Commits;
 use crate::dag::{Domain, Name, RelPath};
-use crate::folder::checkout::Updates;
+
 use crate::folder::history::slot_name;
-use crate::folder::pending::{Effect, Item, Touched};
+use crate::folder::pending::{Item, Touched};
 use crate::folder::plan::{Step, plan};
 use crate::folder::record::{CopyName, Record, Shown};
 use crate::folder::spot::Spot;
 use crate::folder::sys::{self, Fingerprint};
 use crate::folder::{Cause, lasting_identity};
 use crate::ledger::{Link, Value, Version, deeper};
-use crate::store::{Durability, View};
+use crate::store::View;
 use crate::{Error, Result};
 
 pub struct Walk<'a> {
@@ -30,8 +30,7 @@ pub struct Walk<'a> {
     pub sources: Sources<'a>,
     /// Whether deleted files stay for this pass, so that new ones can be moved or copied from them.
     pub keeps_deleted: bool,
-    /// Changes to records that need nothing on the disk.
-    pub updates: Updates,
+
     /// Whether the pass did anything or put anything off.
     pub busy: bool,
 }
@@ -67,7 +66,7 @@ impl Walk<'_> {
                     complete &= !matches!(self.name(dir, here, &item)?, Outcome::Left);
                 }
             }
-            self.write_records(false)
+            Ok(())
         })?;
         subdirectories.sort_by(|a, b| a.name.cmp(&b.name));
         let mut items = subdirectories.into_iter().peekable();
@@ -124,29 +123,11 @@ impl Walk<'_> {
         Outcome::Left
     }
 
-    pub fn write_records(&mut self, all: bool) -> Result<()> {
-        if self.updates.is_empty() || !(all || self.updates.is_large()) {
-            return Ok(());
-        }
-        let updates = std::mem::take(&mut self.updates);
-        self.stager.work.folder.store.write(Durability::Later, |txn, _| updates.finish(txn))
-    }
-
     fn name(&mut self, dir: &RelPath, here: Option<&Here>, item: &Item) -> Result<Outcome> {
         let steps = plan(&item.entry, &item.record, |value| self.setbacks.cause_for(value).is_none());
         let lacks_content = || item.entry.values().any(|value| self.setbacks.cause_for(value).is_some());
         if steps.is_empty() {
             return Ok(if lacks_content() { Outcome::Left } else { Outcome::Queued });
-        }
-        if Effect::of(&item.record, &steps).is_none() {
-            let record = if steps.contains(&Step::Forget) {
-                Record::default()
-            } else {
-                Record { main: Some(Shown::absent()), ..item.record.clone() }
-            };
-            self.updates.set_one(dir, item.name.clone(), record);
-            self.busy = true;
-            return Ok(Outcome::Queued);
         }
         let failed =
             !self.setbacks.failed.is_empty() && self.setbacks.failed.contains_key(&dir.join(&item.name));
