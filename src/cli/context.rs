@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::console::Console;
 use super::{Exit, Failure, Outcome, Stop, progress};
-use crate::daemon::{Access, Daemon, claim};
+use crate::daemon::{Access, Control, Daemon, claim};
 use crate::error::shown;
 use crate::folder::scan::Scanned;
 use crate::folder::{Notice, Problem, Progress, Work};
@@ -61,6 +61,12 @@ impl Context<'_> {
     pub fn hold(&self, replica: &Replica) -> Result<Arc<Held>, Stop> {
         let [access] = self.claim([replica])?;
         Stop::unless_held(access)
+    }
+
+    /// Sends the command to the replica's server at once, for one that prints before it holds the replica.
+    pub fn defer_to_server(&self, replica: &Replica) -> Result<(), Stop> {
+        let server = if self.daemon.is_none() { Control::connect(replica)? } else { None };
+        server.map_or(Ok(()), |control| Err(Stop::Served(control)))
     }
 
     /// Scans, and then lets `look` see the result before any other work can change it. What the scan

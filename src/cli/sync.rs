@@ -52,7 +52,12 @@ struct Errand {
 impl Args {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let (here, peers) = match context.replica() {
-            Ok(replica) => (replica.path().to_owned(), replica.rules().and_then(|_| replica.peers())?),
+            Ok(replica) => {
+                context.defer_to_server(&replica)?;
+                // A mistake in the settings is reported once, and not for each peer.
+                replica.rules()?;
+                (replica.path().to_owned(), replica.peers()?)
+            }
             Err(_) if self.init && Replica::discover(&context.start)?.is_none() => {
                 (real_path(&context.path("."))?, Peers::default())
             }
