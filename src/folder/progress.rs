@@ -37,8 +37,13 @@ pub struct Progress {
 
 impl Progress {
     pub fn begin(&self, phase: Phase) {
-        *self.phase.lock() = phase;
+        self.enter(phase);
         [&self.files, &self.bytes, &self.total_bytes].into_iter().for_each(|count| count.store(0, Relaxed));
+    }
+
+    /// Keeps the counts, to which a peer that is a step ahead may have added already.
+    pub fn enter(&self, phase: Phase) {
+        *self.phase.lock() = phase;
     }
 
     pub fn expect(&self, bytes: u64) {

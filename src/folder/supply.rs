@@ -63,6 +63,11 @@ pub trait Supplier: Sync {
 
     /// Whether sending bytes is cheaper than working out a delta.
     fn is_local(&self) -> bool;
+
+    /// Says about how much will be asked for, so that the peer can show the time left.
+    fn announce(&self, _bytes: u64) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Answers one peer's requests.

@@ -27,6 +27,8 @@ const MAX_WAITING_BYTES: u64 = 64 << 20;
 const MAX_NOTE_BYTES: u64 = 256 << 20;
 const LEAST_WEIGHT: u64 = 1024;
 const NOTES_PER_MESSAGE: usize = 256;
+/// Less than this is across before anyone has read a progress bar.
+const WORTH_ANNOUNCING: u64 = 256 << 10;
 /// How long the peer has to end its stream once we have ended ours, and once we have failed.
 const GRACE: Duration = Duration::from_secs(30);
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(2);
@@ -99,7 +101,8 @@ pub fn run<T>(
     let (tasks, to_do) = crossbeam_channel::unbounded();
     let (deadline, deadlines) = crossbeam_channel::bounded(1);
     let result = std::thread::scope(|scope| {
-        let routes = Routes { shared, control: to_control, answers: to_answers, tasks: tasks.clone() };
+        let routes =
+            Routes { shared, progress, control: to_control, answers: to_answers, tasks: tasks.clone() };
         let reading = scope.spawn(move || routes.read(reader));
         let providing = scope.spawn(|| {
             if let Err(error) = provide(shared, folder, progress, to_do) {
@@ -179,6 +182,7 @@ fn watch(progress: &Progress, deadlines: Receiver<Instant>, cut: &Arc<dyn Fn() +
 
 struct Routes<'a> {
     shared: &'a Shared,
+    progress: &'a Progress,
     control: Sender<Message>,
     answers: Sender<Answer>,
     tasks: Sender<Task>,
@@ -226,6 +230,7 @@ impl Routes<'_> {
                         self.shared.notes.lock().extend(notes);
                     }
                 }
+                (true, Message::Expect(bytes)) => self.progress.expect(bytes),
                 (true, Message::Failed(failure)) => return Err(failure.into()),
                 (true, control @ (Message::Open(_) | Message::Offer(_) | Message::Done(_))) => {
                     if matches!(control, Message::Done(_)) {
@@ -350,5 +355,9 @@ impl Supplier for Connection<'_> {
 
     fn is_local(&self) -> bool {
         self.local
+    }
+
+    fn announce(&self, bytes: u64) -> Result<()> {
+        if bytes < WORTH_ANNOUNCING { Ok(()) } else { self.send(&Message::Expect(bytes)) }
     }
 }

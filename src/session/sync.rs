@@ -116,7 +116,7 @@ impl<'a> Sync<'a> {
         drop(view);
         let mut applied = Applied::default();
         if self.open.purpose == Purpose::Sync && !we_adopt && !they_adopt {
-            self.party.progress.begin(Phase::Transferring);
+            self.party.progress.enter(Phase::Transferring);
             applied = self.party.work()?.apply(Some(self.connection), &self.occasion)?;
         }
         let any = |causes: &[Cause]| applied.problems.iter().any(|problem| causes.contains(&problem.cause));

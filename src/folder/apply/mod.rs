@@ -86,7 +86,10 @@ impl Work<'_> {
                     notices: placed.notices,
                 });
             }
-            self.progress.expect(if pass == 0 { needs.bytes } else { 0 });
+            if pass == 0 {
+                self.progress.expect(needs.bytes);
+                supplier.iter().try_for_each(|supplier| supplier.announce(needs.bytes))?;
+            }
             recipes::fetch(self, supplier, &std::mem::take(&mut needs.large), &mut setbacks)?;
             let pass_of = Pass { work: self, supplier, occasion, first: pass == 0 };
             busy = pass_of.run(&Touched::new(&unsettled), needs, &mut setbacks, &mut placed)?;
