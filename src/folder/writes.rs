@@ -24,7 +24,7 @@ pub fn write_changes(entry: &mut Entry, dot: Dot, old: &Record, mut new: Record)
         let before = old.place(place);
         let edited = match before {
             Some(before) => before.value() != now.value(),
-            None => *now.value() != Value::Tombstone && !entry.values().any(|value| value == now.value()),
+            None => *now.value() != Value::Tombstone && !entry.register.holds(now.value()),
         };
         if edited || (resolved && place.is_none()) {
             superseded.extend(before.into_iter().flat_map(hidden_by).cloned());
