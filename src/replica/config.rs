@@ -148,6 +148,7 @@ mod tests {
             mistake("[guard]\npercent = 0.5"),
             "line 2 (`percent = 0.5`): expected a whole number from 0 to 100, without quotes or a unit"
         );
+        assert!(mistake("[history]\ndays =\u{a0}3").contains("<no-break space>"));
         assert!(mistake("[history]\ndays = -1").starts_with("line 2 "));
         assert!(mistake("[conflicts]\ncopies = 'away'").ends_with(r#"expected "beside" or "aside""#));
     }

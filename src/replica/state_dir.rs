@@ -133,8 +133,11 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
         let reason = printable(error.message().trim().as_bytes());
         let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return reason };
         let index = before.matches('\n').count();
-        let line: String = text.lines().nth(index).unwrap_or_default().trim().chars().take(60).collect();
-        format!("line {} (`{}`): {reason}", index + 1, printable(line.as_bytes()))
+        let line: String =
+            text.lines().nth(index).unwrap_or_default().trim_ascii().chars().take(60).collect();
+        // Text pasted from a web page brings these, and they look like any space.
+        let line = printable(line.as_bytes()).replace('\u{a0}', "<no-break space>");
+        format!("line {} (`{line}`): {reason}", index + 1)
     })
 }
 
