@@ -5,6 +5,10 @@ use std::fmt;
 
 use crate::dag::cbor::{Writer, cbor_struct};
 use crate::dag::{Domain, Hash};
+use crate::{Error, Result};
+
+/// The most heads in a vector: one for each replica that ever wrote, and one more for each fork.
+pub const MAX_HEADS: usize = 8192;
 
 /// Random, and made at `init`. A restored or cloned replica shares it with its original.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -80,6 +84,11 @@ pub struct Vector(pub BTreeSet<Dot>);
 cbor_struct!(Vector(_));
 
 impl Vector {
+    /// A vector never shrinks, and must fit in a message for as long as the ledger lives.
+    pub fn check_size(&self) -> Result<()> {
+        if self.0.len() <= MAX_HEADS { Ok(()) } else { Err(Error::protocol("a vector has too many writers")) }
+    }
+
     /// The heads of one writer, lowest counter first.
     pub fn heads_of(&self, writer: WriterId) -> impl DoubleEndedIterator<Item = Dot> {
         let bound = |n| Dot { writer, counter: n, stamp: n };

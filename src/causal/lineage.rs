@@ -52,18 +52,19 @@ impl Lineage<'_> {
 
     /// The commits of `writer` that are not among `heads` and their ancestors, newest first.
     pub fn beyond(&self, writer: WriterId, heads: impl Iterator<Item = Dot>) -> Result<Vec<Commit>> {
-        let mut covered: BTreeMap<Dot, bool> = self.heads.heads_of(writer).map(|dot| (dot, false)).collect();
-        covered.extend(heads.map(|dot| (dot, true)));
+        let (mut ours, mut covered) =
+            (BTreeSet::from_iter(self.heads.heads_of(writer)), BTreeSet::from_iter(heads));
         let mut beyond = Vec::new();
-        while covered.values().any(|&covered| !covered)
-            && let Some((dot, is_covered)) = covered.pop_last()
-        {
-            let commit =
-                if is_covered { self.commits.commit(dot)? } else { Some(self.commits.known_commit(dot)?) };
-            if let Some(parent) = commit.as_ref().and_then(Commit::parent) {
-                *covered.entry(parent).or_default() |= is_covered;
+        while let Some(dot) = ours.pop_last() {
+            while let Some(&later) = covered.last().filter(|&&later| later > dot) {
+                covered.pop_last();
+                covered.extend(self.commits.commit(later)?.and_then(|commit| commit.parent()));
             }
-            beyond.extend(commit.filter(|_| !is_covered));
+            if !covered.contains(&dot) {
+                let commit = self.commits.known_commit(dot)?;
+                ours.extend(commit.parent());
+                beyond.push(commit);
+            }
         }
         Ok(beyond)
     }

@@ -10,6 +10,9 @@ use super::lineage::Lineage;
 use crate::dag::cbor::cbor_struct;
 use crate::{Error, Result};
 
+/// Retired members count too. All are read in every transaction.
+pub const MAX_MEMBERS: usize = 8192;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
     pub name: String,
@@ -41,6 +44,9 @@ impl Members {
         if !is_replica_name(&heard.name) {
             return Err(Error::protocol("a member has a bad replica name"));
         }
+        if self.0.len() >= MAX_MEMBERS && !self.0.contains_key(&writer) {
+            return Err(Error::protocol("there are too many members"));
+        }
         let known = self
             .0
             .entry(writer)
@@ -52,7 +58,7 @@ impl Members {
         if known.acknowledged != heard.acknowledged && lineage.knows_all(&heard.acknowledged)? {
             known.acknowledged = lineage.join(&known.acknowledged, &heard.acknowledged)?;
         }
-        Ok(())
+        known.acknowledged.check_size()
     }
 
     /// The members other than `me` that tombstones wait for.

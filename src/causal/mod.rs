@@ -4,6 +4,6 @@ mod dot;
 mod lineage;
 mod members;
 
-pub use dot::{Author, Commit, Dot, Vector, WriterId, is_replica_name};
+pub use dot::{Author, Commit, Dot, MAX_HEADS, Vector, WriterId, is_replica_name};
 pub use lineage::{Commits, Coverage, Lineage, Unconnected};
-pub use members::{Member, Members};
+pub use members::{MAX_MEMBERS, Member, Members};

@@ -145,6 +145,21 @@ impl<'a> Reader<'a> {
         T::read(self)
     }
 
+    /// Skips one item, and returns how many it is made of. Decoded, an item of one byte can take dozens.
+    pub fn count_items(&mut self, limit: usize) -> Result<usize, Invalid> {
+        let (mut skipped, mut known) = (0, 1);
+        while skipped < known {
+            match self.0.first().ok_or_else(cut_short)? >> 5 {
+                ARRAY => known += self.array()?,
+                major @ (BYTES | TEXT) => _ = self.head(major, "").and_then(|len| self.take(len))?,
+                major => _ = self.head(major, "")?,
+            }
+            Invalid::unless(known <= limit, "a message holds too many items")?;
+            skipped += 1;
+        }
+        Ok(known)
+    }
+
     /// Reads an array, reserving little ahead of what the input proves to hold.
     pub fn list<T>(
         &mut self,

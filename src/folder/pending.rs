@@ -30,6 +30,12 @@ pub struct Touched {
     pub below: BTreeMap<Name, Touched>,
 }
 
+impl Drop for Touched {
+    fn drop(&mut self) {
+        deeper(|| self.below.clear());
+    }
+}
+
 impl Touched {
     pub fn new(positions: &[Position]) -> Self {
         let mut top = Self::default();

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Ledger;
-use super::node::{Entries, Entry, Link, Node, Parts};
+use super::node::{Entries, Entry, Link, MAX_MERGED_VARIANTS, Node, Parts};
 use super::position::Position;
 use super::tree::{Nodes, Side, Storage, align, deeper, put_entries, put_parts};
 use crate::causal::{Commit, Coverage, Dot, Vector};
@@ -33,6 +33,7 @@ impl Ledger {
             vector.extend(commit);
             storage.put_commit(commit)?;
         }
+        vector.check_size()?;
         let coverage = crate::causal::Lineage { commits: storage, heads: &vector }.coverage(theirs.vector)?;
         let new = new.iter().map(|commit| commit.dot).collect();
         let mut merger = Merger { storage, theirs: theirs.nodes, new, coverage, checked: HashMap::new() };
@@ -96,6 +97,9 @@ impl<S: Storage> Merger<'_, S> {
                     |dot| self.checked[&dot],
                     |dot| self.coverage.covers(dot),
                 );
+                if register.variants().len() > MAX_MERGED_VARIANTS {
+                    return Err(Error::protocol("a path would have too many versions"));
+                }
             }
             merged.push((name, Entry { register, child }));
         }

@@ -16,7 +16,7 @@ mod write;
 pub use diff::{Change, Difference, diff, with_moves};
 pub use memory::Memory;
 pub use merge::Snapshot;
-pub use node::{Entries, Entry, Link, MAX_LEAF, Node, Tally};
+pub use node::{Entries, Entry, Link, MAX_LEAF, MAX_MERGED_VARIANTS, Node, Tally};
 pub use position::Position;
 pub use read::{Tree, descend, leaves, leaves_from};
 pub use register::{Fact, Mode, Register, Variant};

@@ -14,6 +14,8 @@ use crate::dag::{Cbor, Domain, Hash, Invalid, Name};
 pub const MAX_LEAF: usize = 64;
 /// Far more concurrent versions of one path, and writers, than any fleet has.
 const MAX_VARIANTS: usize = 4096;
+/// A merge stays far below that, so its result can be read back, also after later local writes.
+pub const MAX_MERGED_VARIANTS: usize = MAX_VARIANTS / 2;
 const MAX_DOTS: usize = MAX_LEAF * MAX_VARIANTS;
 
 /// Counts over a whole subtree.

@@ -40,7 +40,8 @@ pub trait Storage: Nodes + Commits {
 
 /// Runs one level of a recursion that is as deep as a path.
 pub fn deeper<T>(level: impl FnOnce() -> T) -> T {
-    stacker::maybe_grow(128 * 1024, 2 * 1024 * 1024, level)
+    // Long paths are long keys, which make redb's own tree tall and its recursion deep.
+    stacker::maybe_grow(1 << 20, 8 << 20, level)
 }
 
 /// Sorts `items` into the parts of `at`, keeping their order.

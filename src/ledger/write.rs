@@ -24,7 +24,17 @@ impl<T> Default for Edits<T> {
     }
 }
 
+impl<T> Drop for Edits<T> {
+    fn drop(&mut self) {
+        deeper(|| self.0.clear());
+    }
+}
+
 impl<T> Edits<T> {
+    fn into_sorted(mut self) -> Vec<(Name, Edit<T>)> {
+        std::mem::take(&mut self.0).into_iter().collect()
+    }
+
     pub fn add(&mut self, dir: &RelPath, edits: impl IntoIterator<Item = (Name, T)>) {
         let here = dir.names().fold(self, |parent, name| &mut parent.slot(name).below);
         for (name, edit) in edits {
@@ -48,7 +58,7 @@ impl Ledger {
         edits: Edits<T>,
         mut edit: impl FnMut(&RelPath, &Name, &mut Entry, T),
     ) -> Result<bool> {
-        let edits = edits.0.into_iter().collect();
+        let edits = edits.into_sorted();
         let root = write_at(storage, &Position::ROOT, self.root.as_ref(), edits, &mut edit)?;
         if root == self.root {
             return Ok(false);
@@ -83,7 +93,7 @@ fn write_at<T>(
                 let mut entry = entry.unwrap_or_default();
                 if let Some(Edit { own, below }) = change {
                     if !below.0.is_empty() {
-                        let (child, below) = (at.child(&name), below.0.into_iter().collect());
+                        let (child, below) = (at.child(&name), below.into_sorted());
                         let link = deeper(|| write_at(storage, &child, entry.child.as_deref(), below, edit))?;
                         entry.child = link.map(Box::new);
                     }

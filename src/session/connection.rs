@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Select, Sender, TryRecvError};
 use parking_lot::Mutex;
 
 use super::frame::{FrameReader, FrameWriter};
 use super::gather::PartSource;
 use super::message::{Done, Failure, Message, Note, Offer, Open, PROTOCOL, Part, Want};
 use super::provider::{Task, provide};
+use super::stall::Stall;
 use super::stream::Stream;
 use crate::dag::cbor::Reader;
 use crate::dag::{Cbor, Invalid, printable};
@@ -21,11 +22,16 @@ use crate::folder::supply::{Request, Supplier};
 use crate::folder::{Folder, Progress};
 use crate::{Error, Result};
 
-/// The most that a peer's unanswered requests, or its notes, may add up to. A frame counts as at
-/// least `LEAST_WEIGHT`.
+/// The most that a peer's unanswered requests, or its notes, may add up to. A frame counts as its
+/// length and `ITEM_WEIGHT` for each CBOR item in it, and as at least `LEAST_WEIGHT`.
 const MAX_WAITING_BYTES: u64 = 64 << 20;
 const MAX_NOTE_BYTES: u64 = 256 << 20;
 const LEAST_WEIGHT: u64 = 1024;
+const ITEM_WEIGHT: usize = 16;
+/// Twice the most that an honest message has. It keeps a decoded one to a few dozen MiB.
+const MAX_ITEMS: usize = 1 << 20;
+/// How much of a peer's own words is repeated.
+const MAX_QUOTED: usize = 1024;
 const NOTES_PER_MESSAGE: usize = 256;
 /// Less than this is across before anyone has read a progress bar.
 const WORTH_ANNOUNCING: u64 = 256 << 10;
@@ -56,6 +62,8 @@ pub(super) struct Shared {
     nodes_received: AtomicU64,
     /// The weight of the tasks that the provider has yet to do.
     pub waiting: AtomicU64,
+    /// Our requests for content that have no answer yet.
+    unanswered: AtomicU64,
     notes: Mutex<Vec<Note>>,
     /// Why the reader or the provider stopped.
     failure: Mutex<Option<Error>>,
@@ -69,6 +77,16 @@ impl Shared {
     fn fail(&self, error: Error) {
         self.failure.lock().get_or_insert(error);
     }
+
+    fn has_stalled(&self, stall: &mut Stall, received: u64) -> bool {
+        let (awaiting, bytes) = (self.unanswered.load(Relaxed) > 0, received + self.writer.bytes_sent());
+        let stalled = stall.is_over_limit(Instant::now(), awaiting, bytes);
+        if stalled {
+            let reason = "nothing has moved to or from the peer for ten minutes";
+            self.fail(Error::Disconnected(io::Error::new(io::ErrorKind::TimedOut, reason)));
+        }
+        stalled
+    }
 }
 
 /// The driver's end.
@@ -78,7 +96,6 @@ pub struct Connection<'a> {
     answers: Receiver<Answer>,
     tasks: Sender<Task>,
     local: bool,
-    unanswered: AtomicU64,
     waits: AtomicU64,
 }
 
@@ -93,9 +110,16 @@ pub fn run<T>(
     let Stream { source, sink, cut, handshake_round_trips } = stream;
     let reader = FrameReader::new(source);
     let received = reader.bytes_received();
-    let (nodes_sent, nodes_received, waiting, notes, failure) = Default::default();
-    let shared =
-        &Shared { writer: FrameWriter::new(sink), nodes_sent, nodes_received, waiting, notes, failure };
+    let (nodes_sent, nodes_received, waiting, unanswered, notes, failure) = Default::default();
+    let shared = &Shared {
+        writer: FrameWriter::new(sink),
+        nodes_sent,
+        nodes_received,
+        waiting,
+        unanswered,
+        notes,
+        failure,
+    };
     let (to_control, control) = crossbeam_channel::bounded(4);
     let (to_answers, answers) = crossbeam_channel::bounded(2);
     let (tasks, to_do) = crossbeam_channel::unbounded();
@@ -104,16 +128,19 @@ pub fn run<T>(
         let routes =
             Routes { shared, progress, control: to_control, answers: to_answers, tasks: tasks.clone() };
         let reading = scope.spawn(move || routes.read(reader));
-        let providing = scope.spawn(|| {
+        let give_up = deadline.clone();
+        let providing = scope.spawn(move || {
             if let Err(error) = provide(shared, folder, progress, to_do) {
+                let _ = give_up.send(Instant::now() + GRACE_AFTER_FAILURE);
                 shared.fail(tell(shared, error));
                 let _ = shared.writer.finish();
             }
         });
-        scope.spawn(|| watch(progress, deadlines, &cut));
+        let (mut stall, received) = (Stall::default(), &received);
+        let stalled = move || shared.has_stalled(&mut stall, received.load(Relaxed));
+        scope.spawn(|| watch(progress, deadlines, stalled, &cut));
         let local = handshake_round_trips == 0;
-        let connection =
-            Connection { shared, control, answers, tasks, local, unanswered: 0.into(), waits: 0.into() };
+        let connection = Connection { shared, control, answers, tasks, local, waits: 0.into() };
         let result = connection.send(&Message::Hello(PROTOCOL)).and_then(|()| drive(&connection));
         let _ = deadline.send(Instant::now() + if result.is_ok() { GRACE } else { GRACE_AFTER_FAILURE });
         let _ = connection.tasks.send(Task::Stop);
@@ -148,7 +175,7 @@ pub fn refuse(stream: Stream, progress: &Progress, error: &Error) {
     }
     let _ = writer.finish();
     std::thread::scope(|scope| {
-        scope.spawn(|| watch(progress, deadlines, &cut));
+        scope.spawn(|| watch(progress, deadlines, || false, &cut));
         let _ = io::copy(&mut source, &mut io::sink());
         drop(deadline);
     });
@@ -167,12 +194,18 @@ fn tell(shared: &Shared, error: Error) -> Error {
     error
 }
 
-/// Cuts the stream when the session is cancelled, or outstays the deadline for ending.
-fn watch(progress: &Progress, deadlines: Receiver<Instant>, cut: &Arc<dyn Fn() + Send + Sync>) {
+/// Cuts the stream when the session is cancelled, stalls, or outstays the deadline for ending.
+fn watch(
+    progress: &Progress,
+    deadlines: Receiver<Instant>,
+    mut stalled: impl FnMut() -> bool,
+    cut: &Arc<dyn Fn() + Send + Sync>,
+) {
     let mut deadline = None;
-    while progress.check().is_ok() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+    while progress.check().is_ok() && !stalled() && deadline.is_none_or(|deadline| Instant::now() < deadline)
+    {
         match deadlines.recv_timeout(POLL) {
-            Ok(at) => deadline = Some(at),
+            Ok(at) => deadline = deadline.or(Some(at)),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
@@ -200,11 +233,16 @@ impl Routes<'_> {
     fn route(&self, reader: &mut FrameReader) -> Result<()> {
         let (mut greeted, mut note_bytes) = (false, 0);
         while let Some(frame) = reader.receive().map_err(broken)? {
+            let items = Reader(&frame).count_items(MAX_ITEMS).map_err(Error::Protocol)?;
+            let weight = LEAST_WEIGHT.max((frame.len() + ITEM_WEIGHT * items) as u64);
             let mut rest = Reader(&frame);
             let message: Message = rest.get().map_err(Error::Protocol)?;
-            let (head, weight) = (frame.len() - rest.0.len(), LEAST_WEIGHT.max(frame.len() as u64));
+            let head = frame.len() - rest.0.len();
             if head < frame.len() && message != Message::Answer {
                 return Err(Error::protocol("bytes follow a message"));
+            }
+            if let Message::Offer(Offer { vector, .. }) | Message::Done(Done { vector, .. }) = &message {
+                vector.check_size()?;
             }
             // Once the driver has gone, what arrives is dropped, so that the peer is never left blocked.
             match (std::mem::replace(&mut greeted, true), message) {
@@ -271,11 +309,12 @@ fn ended() -> Error {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
+        let quoted = |words: String| printable(&words.as_bytes()[..words.len().min(MAX_QUOTED)]);
         match failure {
             Failure::MassDelete { replica, deleted, of } => {
-                Self::MassDelete { replica: printable(replica.as_bytes()), deleted, of }
+                Self::MassDelete { replica: quoted(replica), deleted, of }
             }
-            Failure::Other(reason) => Self::PeerFailed(printable(reason.as_bytes())),
+            Failure::Other(reason) => Self::PeerFailed(quoted(reason)),
         }
     }
 }
@@ -301,7 +340,19 @@ impl Connection<'_> {
     }
 
     fn expect<T>(&self, pick: impl FnOnce(Message) -> Option<T>) -> Result<T> {
-        pick(self.control.recv().map_err(|_| ended())?).ok_or_else(out_of_turn)
+        // An answer that nobody takes would block the reader, which then could not even see the stream end.
+        let mut either = Select::new();
+        either.recv(&self.control);
+        either.recv(&self.answers);
+        loop {
+            let unasked = !self.answers.is_empty();
+            match self.control.try_recv() {
+                Ok(message) => return pick(message).ok_or_else(out_of_turn),
+                Err(TryRecvError::Disconnected) => return Err(ended()),
+                Err(TryRecvError::Empty) if unasked => return Err(out_of_turn()),
+                Err(TryRecvError::Empty) => _ = either.ready(),
+            }
+        }
     }
 
     pub fn open(&self) -> Result<Open> {
@@ -338,7 +389,7 @@ impl PartSource for &Connection<'_> {
 
 impl Supplier for Connection<'_> {
     fn ask(&self, request: Request) -> Result<()> {
-        if self.unanswered.fetch_add(1, Relaxed) == 0 {
+        if self.shared.unanswered.fetch_add(1, Relaxed) == 0 {
             self.waits.fetch_add(1, Relaxed);
         }
         self.send(&Message::Request(request))
@@ -346,7 +397,7 @@ impl Supplier for Connection<'_> {
 
     fn answer(&self) -> Result<Bytes> {
         let answer = self.answers.recv().map_err(|_| ended())?;
-        self.unanswered.fetch_sub(1, Relaxed);
+        self.shared.unanswered.fetch_sub(1, Relaxed);
         match answer {
             Answer::Content(bytes) => Ok(bytes),
             Answer::Part(_) => Err(out_of_turn()),

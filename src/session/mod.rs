@@ -9,6 +9,7 @@ pub mod message;
 pub mod offer;
 mod provider;
 pub mod spool;
+mod stall;
 pub mod stream;
 mod sync;
 

@@ -9,7 +9,7 @@ use crate::{Error, Result};
 /// Nodes go out in parts of about this many bytes, and commits and members this many at a time.
 const PART_BYTES: usize = 256 << 10;
 const PART_COMMITS: usize = 4096;
-const PART_MEMBERS: usize = 64;
+const PART_MEMBERS: usize = 16;
 /// The most positions or writers in one `Want`.
 pub const MAX_WANTS: usize = 1024;
 

@@ -8,7 +8,6 @@ use super::message::{Done, Message, Note, Offer, Open, Purpose};
 use super::offer::Served;
 use super::provider::Task;
 use super::{Party, Report, Side};
-use crate::Result;
 use crate::causal::{Commit, Vector};
 use crate::folder::apply::Applied;
 use crate::folder::history::Occasion;
@@ -17,6 +16,7 @@ use crate::folder::scan::Scanned;
 use crate::folder::{Cause, Notice, Phase, new_author};
 use crate::ledger::Ledger;
 use crate::store::{Durability, Rows, State, Table, Trust, Txn, View};
+use crate::{Error, Result};
 
 /// A round is repeated if files changed under it. A file that never rests must not keep it going.
 const MAX_ROUNDS: usize = 3;
@@ -48,7 +48,7 @@ impl<'a> Sync<'a> {
     }
 
     pub fn run(mut self, mut scanned: Scanned) -> Result<Ending> {
-        let mut rounds = 0;
+        let (mut rounds, mut adopted) = (0, false);
         loop {
             // Only the last round's problems still stand.
             (self.report.here.problems, self.report.there.problems) = Default::default();
@@ -72,6 +72,10 @@ impl<'a> Sync<'a> {
             }
             let syncs = self.open.purpose == Purpose::Sync;
             let (we_adopt, they_adopt) = (syncs && ours.adopts(&theirs), syncs && theirs.adopts(&ours));
+            // Such a round does not count, so it must not come twice.
+            if (we_adopt || they_adopt) && std::mem::replace(&mut adopted, true) {
+                return Err(Error::protocol("it gives up its ledger again"));
+            }
             let done = self.round(view, &ours, &theirs, (we_adopt, they_adopt))?;
             self.connection.send(&Message::Done(done.clone()))?;
             let their_done = self.connection.done()?;
