@@ -14,3 +14,10 @@ test *args:
 # Time chunking, hashing, scan, merge and a whole sync.
 bench *args:
     cargo bench --bench puente -- {{ args }}
+
+# Fuzz `decoders` or `session`, from seeds that real sessions give. Needs `cargo install cargo-fuzz`.
+fuzz target seconds="600":
+    PUENTE_CORPUS=tests/fuzz/corpus cargo test --test formats seeds
+    cp Cargo.lock tests/fuzz/
+    cargo fuzz run --fuzz-dir tests/fuzz --sanitizer none --codegen-units 16 {{ target }} -- \
+        -max_total_time={{ seconds }} -timeout=60 -max_len=8192
