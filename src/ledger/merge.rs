@@ -8,6 +8,7 @@ use super::node::{Entries, Entry, Link, MAX_MERGED_VARIANTS, Node, Parts};
 use super::position::Position;
 use super::tree::{Nodes, Side, Storage, align, deeper, put_entries, put_parts};
 use crate::causal::{Commit, Coverage, Dot, Vector};
+use crate::dag::Cbor;
 use crate::{Error, Result};
 
 /// A peer's ledger at one moment, with every node under its root at hand.
@@ -43,6 +44,19 @@ impl Ledger {
     }
 }
 
+/// What a merge stores must be fit to read back and to send on, also after later local writes.
+fn check_size(entries: &Entries) -> Result<()> {
+    /// Half a frame.
+    const MAX_BYTES: usize = 8 << 20;
+    /// This many are within that, whatever they hold.
+    const FEW: usize = 1024;
+    let variants = || entries.iter().map(|(_, entry)| entry.register.variants().len());
+    let fits = variants().sum::<usize>() <= FEW
+        || (variants().all(|count| count <= MAX_MERGED_VARIANTS)
+            && Node::Leaf(entries.clone()).encode().len() <= MAX_BYTES);
+    if fits { Ok(()) } else { Err(Error::protocol("some paths would have too many versions")) }
+}
+
 struct Merger<'a, S> {
     storage: &'a mut S,
     theirs: &'a dyn Nodes,
@@ -63,6 +77,7 @@ impl<S: Storage> Merger<'_, S> {
         match (ours.open(self.storage, at)?, theirs.open(self.theirs, at)?) {
             (Node::Leaf(ours), Node::Leaf(theirs)) => {
                 let entries = self.merge_entries(at, ours, theirs)?;
+                check_size(&entries)?;
                 put_entries(self.storage, at, old.as_ref(), entries)
             }
             (ours, theirs) => {
@@ -97,9 +112,6 @@ impl<S: Storage> Merger<'_, S> {
                     |dot| self.checked[&dot],
                     |dot| self.coverage.covers(dot),
                 );
-                if register.variants().len() > MAX_MERGED_VARIANTS {
-                    return Err(Error::protocol("a path would have too many versions"));
-                }
             }
             merged.push((name, Entry { register, child }));
         }

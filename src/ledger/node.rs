@@ -14,7 +14,7 @@ use crate::dag::{Cbor, Domain, Hash, Invalid, Name};
 pub const MAX_LEAF: usize = 64;
 /// Far more concurrent versions of one path, and writers, than any fleet has.
 const MAX_VARIANTS: usize = 4096;
-/// A merge stays far below that, so its result can be read back, also after later local writes.
+/// A merge leaves room for local writes.
 pub const MAX_MERGED_VARIANTS: usize = MAX_VARIANTS / 2;
 const MAX_DOTS: usize = MAX_LEAF * MAX_VARIANTS;
 

@@ -148,6 +148,14 @@ fn a_register_that_could_not_be_read_back_once_merged_is_refused() {
 }
 
 #[test]
+fn a_leaf_that_could_outgrow_a_frame_is_refused() {
+    let links = || (0..1500).flat_map(|number| symlink(&format!("{number:04000}"))).collect();
+    let mut forgery = Forgery::default();
+    forgery.leaf(vec![("a", links(), None), ("b", links(), None)]);
+    assert_ledger_refused("too many versions", forgery);
+}
+
+#[test]
 fn a_vector_that_would_grow_past_the_limit_is_refused() {
     // The victim's own head is one too many.
     let commits = (0..MAX_HEADS as u64).map(|stamp| commit(Dot { stamp, ..DOT })).collect();
