@@ -123,6 +123,39 @@ fn sending_fails_once_the_peer_has_gone() {
     });
 }
 
+fn quic_pair() -> (Stream, Stream) {
+    let [a, b] = identities();
+    let listener = listen(&[&b]);
+    loop {
+        let dialed = dial(&a, &target(&b, listener.local_addr(), Protocol::Quic)).unwrap();
+        let server = listener.accept().unwrap().admit();
+        // On a starved machine, TCP can win the race.
+        if dialed.protocol == Protocol::Quic {
+            return (dialed.stream, server);
+        }
+    }
+}
+
+#[test]
+fn over_quic_a_cut_is_not_taken_for_the_end_of_the_stream() {
+    let (mut caller, mut server) = quic_pair();
+    caller.sink.send(b"half a mess".into()).unwrap();
+    (caller.cut)();
+    drop(caller);
+    let error = server.source.read_to_end(&mut Vec::new()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ConnectionAborted);
+}
+
+#[test]
+fn over_quic_a_peer_that_never_reads_stops_the_sender_and_can_still_speak() {
+    let (mut caller, Stream { source, mut sink, .. }) = quic_pair();
+    drop(source);
+    while caller.sink.send(vec![0; 1 << 20]).is_ok() {}
+    sink.send(b"no room".into()).unwrap();
+    drop(sink);
+    assert_eq!(read_all(caller.source), b"no room");
+}
+
 #[test]
 fn replicas_share_a_port_and_each_learns_who_calls_and_why() {
     let [a, b, c] = identities();

@@ -12,6 +12,7 @@ use std::{env, fmt};
 
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair, Signature};
 use data_encoding::BASE32_DNSSEC as BASE32;
+use rustls::pki_types::PrivatePkcs8KeyDer;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::dag::cbor::cbor_struct;
@@ -117,6 +118,11 @@ impl Identity {
 
     pub fn id(&self) -> PublicId {
         PublicId(self.0.public_key().as_ref().try_into().expect("an Ed25519 public key has 32 bytes"))
+    }
+
+    /// In the form that TLS libraries load.
+    pub(crate) fn private_key(&self) -> PrivatePkcs8KeyDer<'static> {
+        self.0.to_pkcs8v1().expect("an Ed25519 key has a PKCS #8 form").as_ref().to_vec().into()
     }
 
     /// TLS signs with this key too, so any other use must start `message` with a label of its own.

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::tls::{Purpose, Replicas};
 use crate::replica::identity::PublicId;
@@ -65,12 +66,20 @@ pub struct Gate {
     handshakes: Arc<AtomicUsize>,
     /// `None` once closed.
     arrivals: Mutex<Option<Sender<Incoming>>>,
+    closing: Notify,
 }
 
 impl Gate {
     pub fn new(replicas: Arc<Replicas>, limits: Limits, arrivals: Sender<Incoming>) -> Self {
         let (connections, handshakes) = Default::default();
-        Self { replicas, limits, connections, handshakes, arrivals: Mutex::new(Some(arrivals)) }
+        Self {
+            replicas,
+            limits,
+            connections,
+            handshakes,
+            arrivals: Mutex::new(Some(arrivals)),
+            closing: Notify::new(),
+        }
     }
 
     pub fn enter(&self) -> Option<Entry> {
@@ -102,6 +111,15 @@ impl Gate {
 
     pub fn close(&self) {
         self.arrivals.lock().take();
+        self.closing.notify_waiters();
+    }
+
+    pub async fn closed(&self) {
+        // Made before the check, so that it hears of a close just after it.
+        let closing = self.closing.notified();
+        if !self.is_closed() {
+            closing.await;
+        }
     }
 
     pub fn is_closed(&self) -> bool {

@@ -19,7 +19,6 @@ pub struct Listener {
     gate: Arc<Gate>,
     arrivals: Receiver<Incoming>,
     tcp: Arc<TcpListener>,
-    udp: Arc<quic::Socket>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -51,10 +50,9 @@ impl Listener {
             gate: Arc::new(Gate::new(replicas, limits, announce)),
             arrivals,
             tcp: Arc::new(tcp),
-            udp: Arc::new(quic::Socket::new(udp)?),
             threads: Vec::new(),
         };
-        listener.threads.push(quic::serve(listener.udp.clone(), tls.clone(), listener.gate.clone())?);
+        listener.threads.push(quic::serve(udp, tls.clone(), listener.gate.clone())?);
         let (tcp, gate) = (listener.tcp.clone(), listener.gate.clone());
         listener
             .threads
@@ -75,7 +73,6 @@ impl Listener {
     pub fn close(&self) {
         self.gate.close();
         self.arrivals.try_iter().for_each(Incoming::refuse);
-        self.udp.wake();
         // This wakes the thread that waits in `accept`. It fails only if it was done before.
         net::shutdown(&self.tcp, net::Shutdown::Both).ok();
     }

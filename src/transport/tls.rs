@@ -1,23 +1,23 @@
-//! TLS 1.3 with raw public keys (RFC 7250), for QUIC and TCP alike.
+//! TLS 1.3 with self-signed certificates, for QUIC and TCP alike.
 //!
+//! A certificate only carries a key: its names, its dates and its own signature count for nothing.
 //! The caller accepts only the keys that it names. The server accepts any key whose holder proves it,
 //! and leaves trust to whoever takes the [`Incoming`](super::Incoming).
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
+use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
-use rustls::crypto::CryptoProvider;
-use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider, kx_group};
+use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider, kx_group, sign};
+use rustls::crypto::{CryptoProvider, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
-use rustls::sign::{CertifiedKey, Signer, SigningKey};
+use rustls::server::{ClientHello, NoServerSessionStorage, ParsedCertificate, ResolvesServerCert};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error,
-    ServerConfig, SignatureAlgorithm, SignatureScheme,
+    ServerConfig, SignatureScheme,
 };
 
 use super::Failure;
@@ -64,9 +64,7 @@ impl Caller {
             .expect("the provider has TLS 1.3")
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(Pinned { wanted: wanted.into(), won: false.into() }))
-            .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(credentials(
-                identity,
-            ))));
+            .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(credentials(identity))));
         config.alpn_protocols = vec![purpose.alpn().into()];
         // A resumed handshake would skip the verifier.
         config.resumption = Resumption::disabled();
@@ -109,10 +107,6 @@ impl ResolvesServerCert for Replicas {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.named(hello.server_name()?).map(|(_, credentials)| credentials.clone())
     }
-
-    fn only_raw_public_keys(&self) -> bool {
-        true
-    }
 }
 
 /// Stands for an id in the server name, which travels in the clear.
@@ -147,13 +141,20 @@ fn has_aes_instructions() -> bool {
 const KEY_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
 fn credentials(identity: &Identity) -> Arc<CertifiedKey> {
-    let public = [KEY_PREFIX, &identity.id().0].concat();
-    Arc::new(CertifiedKey::new(vec![public.into()], Arc::new(Key(identity.clone()))))
+    let private = identity.private_key();
+    let mut contents = rcgen::CertificateParams::default();
+    contents.distinguished_name.push(rcgen::DnType::CommonName, "puente");
+    let certificate = rcgen::KeyPair::from_pkcs8_der_and_sign_algo(&private, &rcgen::PKCS_ED25519)
+        .and_then(|key| contents.self_signed(&key))
+        .expect("rcgen signs with any Ed25519 key");
+    let key = sign::any_eddsa_type(&private).expect("rustls loads any Ed25519 key");
+    Arc::new(CertifiedKey::new(vec![certificate.into()], key))
 }
 
 /// The id in what the other side presented.
 pub fn presented_id(presented: &CertificateDer<'_>) -> Option<PublicId> {
-    presented.strip_prefix(KEY_PREFIX)?.try_into().ok().map(PublicId)
+    let key = ParsedCertificate::try_from(presented).ok()?.subject_public_key_info();
+    key.strip_prefix(KEY_PREFIX)?.try_into().ok().map(PublicId)
 }
 
 /// What the alert that ended a handshake means for the caller, whichever side sent it.
@@ -166,42 +167,16 @@ pub fn failure(alert: AlertDescription) -> Option<Failure> {
     }
 }
 
-#[derive(Clone, Debug)]
-struct Key(Identity);
-
-impl SigningKey for Key {
-    fn choose_scheme(&self, offered: &[SignatureScheme]) -> Option<Box<dyn Signer>> {
-        offered.contains(&self.scheme()).then(|| Box::new(self.clone()) as _)
-    }
-
-    fn algorithm(&self) -> SignatureAlgorithm {
-        SignatureAlgorithm::ED25519
-    }
-}
-
-impl Signer for Key {
-    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Error> {
-        Ok(self.0.sign(message).as_ref().into())
-    }
-
-    fn scheme(&self) -> SignatureScheme {
-        SignatureScheme::ED25519
-    }
-}
-
 type Proof = Result<HandshakeSignatureValid, Error>;
 
-/// Anyone can present a public key. This checks that the other side holds the private one.
+/// Anyone can present a certificate. This checks that the other side holds its private key.
 fn prove(message: &[u8], presented: &CertificateDer<'_>, signed: &DigitallySignedStruct) -> Proof {
-    let id = presented_id(presented).ok_or(CertificateError::BadEncoding)?;
-    match UnparsedPublicKey::new(&ED25519, id.0).verify(message, signed.signature()) {
-        Ok(()) if signed.scheme == SignatureScheme::ED25519 => Ok(HandshakeSignatureValid::assertion()),
-        _ => Err(CertificateError::BadSignature.into()),
-    }
+    presented_id(presented).ok_or(CertificateError::BadEncoding)?;
+    verify_tls13_signature(message, presented, signed, &default_provider().signature_verification_algorithms)
 }
 
 /// The methods that rustls asks of both kinds of verifier, and that do not differ.
-macro_rules! raw_ed25519_keys_only {
+macro_rules! ed25519_only {
     () => {
         fn verify_tls12_signature(
             &self,
@@ -215,10 +190,6 @@ macro_rules! raw_ed25519_keys_only {
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
             vec![SignatureScheme::ED25519]
         }
-
-        fn requires_raw_public_keys(&self) -> bool {
-            true
-        }
     };
 }
 
@@ -231,7 +202,7 @@ struct Pinned {
 }
 
 impl ServerCertVerifier for Pinned {
-    raw_ed25519_keys_only!();
+    ed25519_only!();
 
     fn verify_server_cert(
         &self,
@@ -265,7 +236,7 @@ impl ServerCertVerifier for Pinned {
 struct AnyProvenKey;
 
 impl ClientCertVerifier for AnyProvenKey {
-    raw_ed25519_keys_only!();
+    ed25519_only!();
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
@@ -308,7 +279,7 @@ mod tests {
         [(); 3].map(|()| Home::at(scratch.path()).create_identity(&Salt::random()).unwrap())
     }
 
-    /// Presents one replica's public key, and signs with another's private key.
+    /// Presents one replica's certificate, and signs with another's private key.
     fn mismatched(shown: &Identity, held: &Identity) -> Arc<CertifiedKey> {
         Arc::new(CertifiedKey::new(credentials(shown).cert.clone(), credentials(held).key.clone()))
     }
@@ -337,13 +308,20 @@ mod tests {
         for connect in PROTOCOLS {
             let mut caller = Caller::new(&other, &[b.id()], Purpose::Sync);
             Arc::make_mut(&mut caller.config).client_auth_cert_resolver =
-                Arc::new(AlwaysResolvesClientRawPublicKeys::new(mismatched(&a, &other)));
+                Arc::new(SingleCertAndKey::from(mismatched(&a, &other)));
             let (_, mut stream) = connect(&caller, listener.local_addr()).unwrap();
             assert!(stream.source.read(&mut [0]).is_err());
 
             let _honest = connect(&Caller::new(&other, &[b.id()], Purpose::Sync), listener.local_addr());
             assert_eq!(listener.accept().unwrap().peer, other.id());
         }
+    }
+
+    #[test]
+    fn a_key_of_another_kind_is_no_replica() {
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        let certificate = rcgen::CertificateParams::default().self_signed(&key).unwrap();
+        assert_eq!(presented_id(certificate.der()), None);
     }
 
     #[test]

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-const PACKET: u64 = 1500;
+pub const PACKET: u64 = 1500;
 /// More than TCP's ten packets, but paced. It carries most small syncs in one round trip,
 /// and still fits in the pipe and queue of 1 Mbit/s at 600 ms.
 pub const INITIAL_WINDOW: u64 = 64 * PACKET;
@@ -142,7 +142,20 @@ impl Bbr {
 
     /// The link's rate in bytes a second, once it has been filled.
     pub fn capacity(&self) -> Option<u64> {
-        (!self.is_starting()).then_some(self.capacity.0 as u64)
+        match self.mode {
+            // Startup goes on for some rounds after a queue has shown that the link is full.
+            // On a LAN, such a queue is more likely to wait for a processor.
+            Mode::Startup { rounds, .. } => {
+                let is_full = rounds > 0 || (self.round.saturated && self.has_queue());
+                (is_full && self.rtt() > ACK_JITTER).then(|| self.bandwidth() as u64)
+            }
+            Mode::Cycle { .. } | Mode::ProbeRtt { .. } => Some(self.capacity.0 as u64),
+        }
+    }
+
+    /// Without a sample, nothing suggests that it is short.
+    pub fn min_rtt(&self) -> Duration {
+        self.min_rtt.map_or(Duration::MAX, |(rtt, _)| rtt)
     }
 
     pub fn delivered(&self) -> u64 {

@@ -1,39 +1,124 @@
-//! Puts the [`Bbr`] model in charge of a connection: quinn enforces its window, and [`Pacer`] its rate.
+//! Puts the [`Bbr`] model in charge of a connection.
+//!
+//! quinn asks a controller only for a window, and derives a pace of its own from that. To send at
+//! the model's rate instead, the window is shut between bursts, and [`Congestion::pace`] opens it again.
 
 use std::any::Any;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use quinn_proto::congestion::{Controller, ControllerFactory};
-use quinn_proto::{Connection, RttEstimator, Transmit};
+use parking_lot::Mutex;
+use quinn::Connection;
+use quinn::congestion::{Controller, ControllerFactory};
+use quinn_proto::RttEstimator;
+use tokio::sync::Notify;
+use tokio::time;
 
-use super::bbr::{self, Bbr};
-use super::{Socket, tuning};
+use super::bbr::{self, Bbr, PACKET};
+use super::socket::{MAX_BURST, Socket};
+use super::tuning;
 
 /// A burst is this much time at the pacing rate. Kernel TCP uses the same.
 const BURST: Duration = Duration::from_millis(1);
-/// A sender that was woken late may catch up on this much time.
-const CATCH_UP: Duration = Duration::from_millis(2);
+/// A sender that was woken late may catch up on this much time. tokio's timers are up to 2 ms late.
+const CATCH_UP: Duration = Duration::from_millis(3);
 /// Anything smaller is taken for a bare ack, which is neither paced nor measured.
-const SMALLEST_DATA: usize = 128;
+const SMALLEST_DATA: u64 = 128;
+/// No packet fits in this window. quinn does not allow zero.
+const SHUT: u64 = 1;
+/// A window beyond 32 bits also turns off quinn's own pacing.
+const WIDE_OPEN: u64 = 1 << 32;
 
 #[derive(Clone)]
-pub struct Congestion(Arc<Mutex<Shared>>);
+pub struct Congestion(Arc<Shared>);
 
 struct Shared {
+    state: Mutex<State>,
+    socket: Arc<Socket>,
+    held_back: Notify,
+}
+
+struct State {
     model: Bbr,
-    /// The window is lifted for one packet that must go.
-    urgent: bool,
+    /// When the packets sent so far will have been paid for. The handshake is not paced, and has none.
+    free_at: Option<Instant>,
+    /// Exact after each ack, and an estimate in between.
+    in_flight: u64,
+    /// What quinn is told.
+    window: u64,
+    urgent: Option<Urgent>,
+}
+
+/// quinn sends neither an ack nor a close while data waits for the window, so it is opened for them.
+#[derive(Clone, Copy, PartialEq)]
+enum Urgent {
+    /// Two sides that both filled their windows would each wait for the other, until a timeout.
+    Ack,
+    Close,
 }
 
 impl Congestion {
-    pub fn new(now: Instant) -> Self {
-        Self(Arc::new(Mutex::new(Shared { model: Bbr::new(now), urgent: false })))
+    pub fn new(socket: Arc<Socket>) -> Self {
+        let model = Bbr::new(Instant::now());
+        let state = State { window: model.window(), model, free_at: None, in_flight: 0, urgent: None };
+        Self(Arc::new(Shared { state: Mutex::new(state), socket, held_back: Notify::new() }))
     }
 
-    pub fn model(&self) -> MappedMutexGuard<'_, Bbr> {
-        MutexGuard::map(self.0.lock(), |shared| &mut shared.model)
+    pub fn inspect<T>(&self, look: impl FnOnce(&Bbr) -> T) -> T {
+        look(&self.0.state.lock().model)
+    }
+
+    /// Opens the window for good, to let a close through.
+    pub fn lift(&self) {
+        self.update(Instant::now(), |state| state.urgent = Some(Urgent::Close));
+    }
+
+    /// This also wakes quinn's task, which then looks at the congestion window again.
+    pub fn size_send_window(&self, connection: &Connection) {
+        connection.set_send_window(tuning::send_window(self.inspect(Bbr::window)));
+    }
+
+    /// Keeps time for a connection while it is held back.
+    pub async fn pace(&self, connection: &Connection) -> Infallible {
+        self.0.state.lock().free_at = Some(Instant::now());
+        // The counts of acks sent and of data packets received, as of the last ack.
+        let mut last_ack = (0, 0);
+        loop {
+            self.0.held_back.notified().await;
+            let free_at = self.0.state.lock().free_at.filter(|&at| at > Instant::now());
+            time::sleep_until(free_at.unwrap_or_else(|| Instant::now() + BURST).into()).await;
+
+            let stats = connection.stats();
+            if stats.frame_tx.acks != last_ack.0 {
+                last_ack = (stats.frame_tx.acks, stats.frame_rx.stream);
+            }
+            let owes_ack = stats.frame_rx.stream - last_ack.1 >= tuning::PACKETS_PER_ACK.into();
+            self.update(Instant::now(), |state| {
+                state.urgent = state.urgent.or(owes_ack.then_some(Urgent::Ack));
+            });
+            self.size_send_window(connection);
+        }
+    }
+
+    /// Makes a change, and works out what may be sent after it.
+    fn update(&self, now: Instant, change: impl FnOnce(&mut State)) {
+        let state = &mut *self.0.state.lock();
+        change(state);
+        let burst = (state.model.pacing_rate() * BURST.as_secs_f64()) as u64 / PACKET;
+        let burst = if state.urgent.is_some() { 1 } else { burst.clamp(2, MAX_BURST as u64) };
+        self.0.socket.set_burst(burst as usize);
+
+        state.window = match state.model.window() {
+            _ if state.urgent.is_some() => WIDE_OPEN,
+            _ if state.free_at.is_some_and(|at| now < at) => SHUT,
+            window if state.in_flight + burst * PACKET < window => WIDE_OPEN,
+            // Near the limit, quinn's exact count decides.
+            window => window,
+        };
+        if state.window != WIDE_OPEN {
+            self.0.held_back.notify_one();
+        }
     }
 }
 
@@ -46,29 +131,40 @@ impl ControllerFactory for Congestion {
 
 impl Controller for Congestion {
     fn on_sent(&mut self, now: Instant, bytes: u64, _: u64) {
-        if bytes >= SMALLEST_DATA as u64 {
-            self.model().sent(now);
-        }
+        self.update(now, |state| {
+            state.urgent.take_if(|urgent| *urgent == Urgent::Ack);
+            if bytes >= SMALLEST_DATA {
+                state.model.sent(now);
+                state.in_flight += bytes;
+                let cost = Duration::from_secs_f64(bytes as f64 / state.model.pacing_rate());
+                let earliest = now.checked_sub(CATCH_UP).unwrap_or(now);
+                state.free_at = state.free_at.map(|at| at.max(earliest) + cost);
+            }
+        });
     }
 
     fn on_ack(&mut self, _: Instant, sent: Instant, bytes: u64, _: bool, _: &RttEstimator) {
-        self.model().acked(sent, bytes);
+        self.0.state.lock().model.acked(sent, bytes);
     }
 
     fn on_end_acks(&mut self, now: Instant, in_flight: u64, app_limited: bool, _: Option<u64>) {
-        self.model().end_of_ack(now, in_flight, app_limited);
+        self.update(now, |state| {
+            state.in_flight = in_flight;
+            state.model.end_of_ack(now, in_flight, app_limited);
+        });
     }
 
     fn on_congestion_event(&mut self, now: Instant, _: Instant, persistent: bool, bytes: u64) {
-        self.model().lost(now, bytes, persistent);
+        self.update(now, |state| {
+            state.in_flight = state.in_flight.saturating_sub(bytes);
+            state.model.lost(now, bytes, persistent);
+        });
     }
 
     fn on_mtu_update(&mut self, _: u16) {}
 
     fn window(&self) -> u64 {
-        let shared = self.0.lock();
-        // A window beyond 32 bits also turns off quinn's own pacing.
-        if shared.urgent { 1 << 32 } else { shared.model.window() }
+        self.0.state.lock().window
     }
 
     fn clone_box(&self) -> Box<dyn Controller> {
@@ -81,77 +177,5 @@ impl Controller for Congestion {
 
     fn into_any(self: Box<Self>) -> Box<dyn Any> {
         self
-    }
-}
-
-/// Moves packets from a connection to the socket, at the model's rate.
-pub struct Pacer {
-    pub congestion: Congestion,
-    /// When the packets sent so far will have been paid for.
-    free_at: Instant,
-    /// Whether more may be ready to go at `free_at`.
-    waiting: bool,
-    buffer: Vec<u8>,
-    /// What is in `buffer`, if the socket had no room for it.
-    held: Option<Transmit>,
-    /// The counts of acks sent and of data packets received, as of the last ack.
-    last_ack: (u64, u64),
-}
-
-impl Pacer {
-    pub fn new(congestion: Congestion, now: Instant) -> Self {
-        Self { congestion, free_at: now, waiting: false, buffer: Vec::new(), held: None, last_ack: (0, 0) }
-    }
-
-    pub fn deadline(&self) -> Option<Instant> {
-        self.waiting.then_some(self.free_at)
-    }
-
-    pub fn transmit(&mut self, connection: &mut Connection, socket: &Socket) {
-        let rate = self.congestion.model().pacing_rate();
-        let mtu = connection.current_mtu();
-        let burst =
-            ((rate * BURST.as_secs_f64()) as usize / usize::from(mtu)).max(2).min(socket.batch_limit(mtu));
-        loop {
-            let now = Instant::now();
-            self.waiting = now < self.free_at;
-            if self.waiting {
-                break;
-            }
-            let Some(transmit) = self.held.take().or_else(|| self.poll(connection, now, burst)) else {
-                break;
-            };
-            let cost = Duration::from_secs_f64(transmit.size as f64 / rate);
-            if !socket.send(&transmit, &self.buffer) {
-                self.held = Some(transmit);
-                self.free_at = now + cost.max(BURST / 4);
-            } else if transmit.size >= SMALLEST_DATA {
-                self.free_at = self.free_at.max(now.checked_sub(CATCH_UP).unwrap_or(now)) + cost;
-            }
-        }
-
-        // quinn sends neither an ack nor a close while data waits for the window. Two sides that both
-        // filled theirs would each wait for the other, until a timeout.
-        if connection.is_closed() || (self.held.is_none() && self.owes_ack(connection)) {
-            self.held = None;
-            self.congestion.0.lock().urgent = true;
-            if let Some(transmit) = self.poll(connection, Instant::now(), 1) {
-                socket.send(&transmit, &self.buffer);
-            }
-            self.congestion.0.lock().urgent = false;
-        }
-    }
-
-    fn poll(&mut self, connection: &mut Connection, now: Instant, packets: usize) -> Option<Transmit> {
-        self.buffer.clear();
-        connection.poll_transmit(now, packets, &mut self.buffer)
-    }
-
-    fn owes_ack(&mut self, connection: &Connection) -> bool {
-        let stats = connection.stats();
-        if stats.frame_tx.acks != self.last_ack.0 {
-            self.last_ack = (stats.frame_tx.acks, stats.frame_rx.stream);
-        }
-        stats.frame_rx.stream - self.last_ack.1 >= tuning::PACKETS_PER_ACK.into()
     }
 }

@@ -1,31 +1,31 @@
-//! QUIC: quinn's state machine, driven by plain threads.
+//! QUIC, by quinn. Each side sends on one unidirectional stream.
 //!
-//! One thread for each socket receives and keeps the timers. Whoever changes a connection also sends
-//! what that made ready, so a busy sender wakes nobody. Each side sends on one unidirectional stream.
+//! Every socket has a thread with a tokio runtime of its own, which no caller of this module sees.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
-use std::thread::JoinHandle;
-use std::time::Instant;
+use std::thread::{self, JoinHandle};
 
-use quinn_proto::crypto::rustls::{QuicClientConfig, QuicServerConfig};
-use quinn_proto::{ClientConfig, ServerConfig};
+use quinn::crypto::rustls::QuicClientConfig;
+use quinn::{ClientConfig, Endpoint, ServerConfig, TokioRuntime};
+use tokio::runtime::{self, Runtime};
 
 use self::congestion::Congestion;
-use self::driver::Driver;
-use self::link::Link;
-pub use self::socket::Socket;
+use self::link::{CUT, Link};
+pub use self::server::serve;
+use self::socket::Socket;
+use self::stream::Side;
 use super::Failure;
-use super::gate::Gate;
+use super::error::Ended;
 use super::tls::Caller;
 use crate::replica::identity::PublicId;
 use crate::session::stream::Stream;
 
 mod bbr;
 mod congestion;
-mod driver;
 mod link;
+mod server;
 mod socket;
 mod stream;
 mod tuning;
@@ -38,32 +38,50 @@ pub fn connect(caller: &Caller, remote: SocketAddr) -> Result<(PublicId, Stream)
     // Only a connected socket hears of ICMP errors.
     udp.connect(remote)?;
     let remote = udp.peer_addr()?;
-    let socket = Arc::new(Socket::new(udp)?);
+    let (runtime, socket, endpoint) = open(udp, None)?;
 
-    let now = Instant::now();
-    let congestion = Congestion::new(now);
+    let congestion = Congestion::new(socket.clone());
     let tls = QuicClientConfig::try_from(caller.config.clone()).expect("the provider has AES-128-GCM");
     let mut config = ClientConfig::new(Arc::new(tls));
     config.transport_config(tuning::transport(remote, &congestion));
-    let mut endpoint = tuning::endpoint(None, &socket);
-    let (handle, connection) = endpoint
-        .connect(now, config, remote, &caller.server_name)
-        .map_err(|error| Failure::Network(error.to_string()))?;
+    let (link, ends, carry) = runtime.block_on(async {
+        let connecting = endpoint
+            .connect_with(config, remote, &caller.server_name)
+            .map_err(|error| Failure::Network(error.to_string()))?;
+        tokio::select! {
+            biased;
+            established = Link::establish(connecting, congestion) => established,
+            fault = socket.fault() => Err(fault.into()),
+        }
+    })?;
+    let peer = link.peer().ok_or(Failure::WrongKey)?;
 
-    let link = Link::new(connection, congestion, socket.clone(), now);
-    Driver::calling(socket, endpoint, handle, link.clone()).spawn()?;
-    let peer = link.await_handshake()?;
-    Ok((peer, stream::open(link, None)))
+    let watched = link.clone();
+    runtime.spawn(async move {
+        // Routes come and go under an open connection, but a closed port means that the server is gone.
+        while socket.fault().await.kind() != io::ErrorKind::ConnectionRefused {}
+        watched.close(CUT, Ended::Broken(Failure::NotListening));
+    });
+    let thread = run(runtime, carry)?;
+    Ok((peer, stream::open(link, ends, Side::Caller(Some(thread)))))
 }
 
-/// Serves until the gate is closed and the last connection has ended.
-pub fn serve(
-    socket: Arc<Socket>,
-    tls: Arc<rustls::ServerConfig>,
-    gate: Arc<Gate>,
-) -> io::Result<JoinHandle<()>> {
-    let tls = QuicServerConfig::try_from(tls).expect("the provider has AES-128-GCM");
-    let config = ServerConfig::with_crypto(Arc::new(tls));
-    let endpoint = tuning::endpoint(Some(config.clone()), &socket);
-    Driver::serving(socket, endpoint, config, gate).spawn()
+fn open(udp: UdpSocket, server: Option<ServerConfig>) -> io::Result<(Runtime, Arc<Socket>, Endpoint)> {
+    let runtime = runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
+    let _context = runtime.enter();
+    let socket = Socket::new(udp)?;
+    let endpoint = Endpoint::new_with_abstract_socket(
+        tuning::endpoint(),
+        server,
+        socket.clone(),
+        Arc::new(TokioRuntime),
+    )?;
+    Ok((runtime, socket, endpoint))
+}
+
+/// The runtime ends with `work`. Nothing waits for closed connections to drain, which takes three timeouts.
+fn run(runtime: Runtime, work: impl Future<Output = ()> + Send + 'static) -> io::Result<JoinHandle<()>> {
+    // A task takes its turn with quinn's. The future given to `block_on` would wait for dozens of them.
+    let task = runtime.spawn(work);
+    thread::Builder::new().name("quic".into()).spawn(move || drop(runtime.block_on(task)))
 }

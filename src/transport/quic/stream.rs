@@ -1,117 +1,138 @@
-//! A QUIC connection in the shape of a [`Stream`].
+//! A QUIC connection in the shape of a blocking [`Stream`].
 
-use std::collections::VecDeque;
 use std::io::{self, Read};
+use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use bytes::{Buf, Bytes};
+use quinn::RecvStream;
+use tokio::sync::mpsc;
 
-use super::link::Link;
+use super::link::{CUT, Ends, Hold, Link};
 use crate::session::stream::{Capacity, Sink, Stream};
-use crate::transport::gate::{Pending, Slot};
+use crate::transport::capacity;
+use crate::transport::error::Ended;
+use crate::transport::gate::Slot;
 
-/// Bytes taken from the connection at a time, to be copied out while its lock is free.
-const READ_AHEAD: usize = 256 << 10;
+/// Packets taken from the connection at a time, to be copied out while its lock is free.
+const READ_AHEAD: usize = 192;
 
-/// A server's stream comes with its slot.
-pub fn open(link: Arc<Link>, slot: Option<Arc<Slot>>) -> Stream {
-    let owner = Arc::new(Owner { link: link.clone(), slot });
+pub fn open(link: Arc<Link>, ends: Ends, side: Side) -> Stream {
+    let weak = Arc::downgrade(&link);
+    let owner = Arc::new(Owner { link, _in_use: ends.in_use, _side: side });
+    let pieces = vec![Bytes::new(); READ_AHEAD];
     Stream {
-        source: Box::new(Source { owner: owner.clone(), pieces: VecDeque::new(), goes_on: true }),
-        sink: Box::new(QuicSink(owner)),
-        cut: Arc::new(move || link.cut()),
+        source: Box::new(Source { incoming: None, pieces, unread: 0..0, owner: owner.clone() }),
+        sink: Box::new(QuicSink { outbox: ends.outbox, owner }),
+        cut: Arc::new(move || weak.upgrade().iter().for_each(|link| link.close(CUT, Ended::Cut))),
         handshake_round_trips: 1,
     }
 }
 
-/// Dropped with the second of the two halves.
+/// Dropped with the second of the two halves, and last of its fields.
 struct Owner {
     link: Arc<Link>,
-    slot: Option<Arc<Slot>>,
+    /// Goes before the side, which may wait for the close that this starts.
+    _in_use: Hold,
+    _side: Side,
 }
 
-impl Drop for Owner {
+pub enum Side {
+    /// A caller may be about to exit, so it waits for the thread that delivers its last bytes.
+    Caller(Option<JoinHandle<()>>),
+    /// A server's thread lives on.
+    Server { _slot: Arc<Slot> },
+}
+
+impl Drop for Side {
     fn drop(&mut self) {
-        self.link.linger();
-        // A caller may be about to exit. A server's driver lives on, and delivers what is left.
-        if self.slot.is_none() {
-            self.link.await_end();
+        if let Self::Caller(thread) = self {
+            thread.take().map(JoinHandle::join);
         }
     }
 }
 
 struct Source {
+    /// quinn offers the peer's stream only when its first packet has come.
+    incoming: Option<RecvStream>,
+    pieces: Vec<Bytes>,
+    unread: Range<usize>,
     owner: Arc<Owner>,
-    pieces: VecDeque<Bytes>,
-    goes_on: bool,
+}
+
+impl Source {
+    /// Waits for pieces, and returns how many came: none at the end of the stream.
+    fn receive(&mut self) -> Result<usize, Ended> {
+        let link = &self.owner.link;
+        let received = link.runtime.block_on(async {
+            let incoming = match &mut self.incoming {
+                Some(incoming) => incoming,
+                none => none.insert(link.connection.accept_uni().await?),
+            };
+            incoming.read_chunks(&mut self.pieces).await
+        });
+        match received.map_err(|_| link.ended().unwrap_or(Ended::Cut)) {
+            Ok(Some(count)) => Ok(count),
+            Ok(None) | Err(Ended::Closed) => Ok(0),
+            Err(ended) => Err(ended),
+        }
+    }
 }
 
 impl Read for Source {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.pieces.is_empty() && self.goes_on && !buffer.is_empty() {
-            self.goes_on = self.owner.link.read(&mut self.pieces, READ_AHEAD)?;
+        if self.unread.is_empty() && !buffer.is_empty() {
+            self.unread = 0..self.receive()?;
         }
         let mut filled = 0;
-        while let Some(piece) = self.pieces.front_mut().filter(|_| filled < buffer.len()) {
+        while filled < buffer.len() && !self.unread.is_empty() {
+            let piece = &mut self.pieces[self.unread.start];
             let len = piece.len().min(buffer.len() - filled);
             piece.copy_to_slice(&mut buffer[filled..filled + len]);
             filled += len;
-            self.pieces.pop_front_if(|piece| piece.is_empty());
+            if piece.is_empty() {
+                // Even empty, it would keep its whole batch of packets in memory.
+                mem::take(piece);
+                self.unread.start += 1;
+            }
         }
         Ok(filled)
     }
 }
 
 impl Drop for Source {
+    /// Dropping the peer's stream tells it to stop, so one that has not come yet is dropped when it does.
     fn drop(&mut self) {
-        self.owner.link.stop_reading();
+        if self.incoming.is_none() {
+            let connection = self.owner.link.connection.clone();
+            self.owner.link.runtime.spawn(async move { drop(connection.accept_uni().await) });
+        }
     }
 }
 
-struct QuicSink(Arc<Owner>);
+struct QuicSink {
+    outbox: mpsc::Sender<Vec<u8>>,
+    owner: Arc<Owner>,
+}
 
+/// Neither method waits for the connection's lock, which a busy connection holds nearly all the time.
 impl Sink for QuicSink {
     fn send(&mut self, mut bytes: Vec<u8>) -> io::Result<()> {
         // The send window counts length, but what stays in memory until the ack is capacity.
         if bytes.capacity() / 2 > bytes.len() {
             bytes.shrink_to_fit();
         }
-        self.0.link.send(bytes.into())
+        let link = &self.owner.link;
+        if !link.is_closed_here() && self.outbox.blocking_send(bytes).is_ok() {
+            return Ok(());
+        }
+        Err(link.ended().unwrap_or(Ended::Closed).into())
     }
 
     fn capacity(&self) -> Capacity {
-        self.0.link.capacity()
-    }
-}
-
-impl Drop for QuicSink {
-    fn drop(&mut self) {
-        self.0.link.stop_sending();
-    }
-}
-
-pub struct Unjudged {
-    link: Arc<Link>,
-    /// Passes to the stream on admission.
-    slot: Option<Arc<Slot>>,
-}
-
-impl Unjudged {
-    pub fn new(link: Arc<Link>, slot: Arc<Slot>) -> Box<Self> {
-        Box::new(Self { link, slot: Some(slot) })
-    }
-}
-
-impl Pending for Unjudged {
-    fn admit(mut self: Box<Self>) -> Stream {
-        open(self.link.clone(), self.slot.take())
-    }
-}
-
-impl Drop for Unjudged {
-    fn drop(&mut self) {
-        if self.slot.is_some() {
-            self.link.refuse();
-        }
+        let Link { remote, congestion, .. } = &*self.owner.link;
+        congestion.inspect(|model| capacity(*remote, model.capacity(), model.min_rtt(), model.delivered()))
     }
 }

@@ -4,12 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quinn_proto::{
-    AckFrequencyConfig, Endpoint, EndpointConfig, MtuDiscoveryConfig, RandomConnectionIdGenerator,
-    ServerConfig, TransportConfig, VarInt,
-};
+use quinn::{AckFrequencyConfig, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
+use quinn_proto::RandomConnectionIdGenerator;
 
-use super::Socket;
 use super::congestion::Congestion;
 use crate::transport::{KEEP_ALIVE, SILENCE_LIMIT};
 
@@ -19,6 +16,8 @@ pub const PACKETS_PER_ACK: u32 = 16;
 const MAX_ACK_DELAY: Duration = Duration::from_millis(2);
 /// The first packet is sent again after three times this. The usual 333 ms makes a loss cost a second.
 const INITIAL_RTT: Duration = Duration::from_millis(100);
+/// What QUIC requires of every path.
+const FIRST_PACKET_SIZE: u16 = 1200;
 
 /// quinn copies what it holds once that is over 2,048 packets, so a LAN stays below that.
 const MIN_RECEIVE_WINDOW: u32 = 2 << 20;
@@ -37,20 +36,23 @@ pub fn send_window(congestion_window: u64) -> u64 {
     (3 * congestion_window + (256 << 10)).min(MAX_SEND_WINDOW)
 }
 
-pub fn endpoint(server: Option<ServerConfig>, socket: &Socket) -> Endpoint {
+pub fn endpoint() -> EndpointConfig {
     let mut config = EndpointConfig::default();
     // Every packet carries one, and four bytes tell a few hundred connections apart.
     config.cid_generator(|| Box::new(RandomConnectionIdGenerator::new(4)));
-    Endpoint::new(Arc::new(config), server.map(Arc::new), socket.can_probe_mtu(), None)
+    config
 }
 
 pub fn transport(remote: SocketAddr, congestion: &Congestion) -> Arc<TransportConfig> {
     let mut acks = AckFrequencyConfig::default();
     acks.ack_eliciting_threshold((PACKETS_PER_ACK - 1).into()).max_ack_delay(Some(MAX_ACK_DELAY));
 
-    let mut mtu = MtuDiscoveryConfig::default();
     // What Ethernet leaves after the IP and UDP headers.
-    mtu.upper_bound(if remote.ip().to_canonical().is_ipv4() { 1472 } else { 1452 });
+    let largest = if remote.ip().to_canonical().is_ipv4() { 1472 } else { 1452 };
+    let mut mtu = MtuDiscoveryConfig::default();
+    // With a step of over half the range, quinn tries the largest size first, and the middle only if that
+    // fails. Most connections then pay for one probe instead of four.
+    mtu.upper_bound(largest).minimum_change((largest - FIRST_PACKET_SIZE) / 2 + 1);
     // A run of random losses looks like a shrunken path, and would cost a minute of small packets.
     mtu.black_hole_cooldown(Duration::from_secs(1));
 
