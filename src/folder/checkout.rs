@@ -56,19 +56,32 @@ pub fn pages(
 
 /// The records of the names in `dir` whose keys are in `keys`.
 pub fn records(rows: &impl Rows, dir: &RelPath, keys: RangeInclusive<u64>) -> Result<Records> {
+    records_up_to(rows, dir, keys, usize::MAX).map(Option::unwrap_or_default)
+}
+
+/// Like [`records`], with `None` if that means reading more than `most`.
+pub fn records_up_to(
+    rows: &impl Rows,
+    dir: &RelPath,
+    keys: RangeInclusive<u64>,
+    most: usize,
+) -> Result<Option<Records>> {
     let mut records = Records::new();
     pages(rows, dir, page_for(rows, dir, *keys.start())?, |lowest, page| {
-        if lowest > *keys.end() {
+        if lowest > *keys.end() || records.len() > most {
             return Ok(ControlFlow::Break(()));
         }
         records.append(&mut decode(page)?);
         Ok(ControlFlow::Continue(()))
     })?;
+    if records.len() > most {
+        return Ok(None);
+    }
     if keys != ALL_KEYS {
         records.retain(|(name, _)| keys.contains(&name.key()));
     }
     records.sort_by(|a, b| a.0.cmp(&b.0));
-    Ok(records)
+    Ok(Some(records))
 }
 
 /// Visits every record beneath `dir`, a page at a time, parents first.

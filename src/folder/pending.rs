@@ -9,7 +9,9 @@ use super::record::Record;
 use crate::Result;
 use crate::dag::cbor::{cbor_enum, cbor_struct};
 use crate::dag::{Name, RelPath};
-use crate::ledger::{Entries, Entry, Link, Nodes, Position, Storage, Value, align, deeper, leaves_from};
+use crate::ledger::{
+    Entries, Entry, FAN_OUT, Link, Nodes, Position, Storage, Value, align, deeper, leaves_from,
+};
 use crate::store::{self, Durability, Rows, Store, Table};
 
 /// Names are handed over about this many at a time, in order, so that similar files travel together.
@@ -51,7 +53,7 @@ impl Touched {
         let mut positions = self.here.clone();
         positions.extend(self.below.keys().map(|name| Position::around(dir.clone(), name)));
         positions.sort();
-        positions.dedup_by(|next, kept| next.digits().starts_with(kept.digits()));
+        positions.dedup_by(|next, kept| kept.contains(next));
         positions
     }
 
@@ -61,22 +63,9 @@ impl Touched {
         rows: &(impl Rows + Nodes),
         dir: &RelPath,
         link: Option<&Link>,
-        visit: &mut dyn FnMut(Vec<Item>, Vec<Position>) -> Result<()>,
+        visit: VisitSlice<'_>,
     ) -> Result<()> {
-        let mut emit = |mut entries: Entries, positions: Vec<Position>| {
-            let mut records = Vec::new();
-            for keys in joined(positions.iter().map(Position::keys)) {
-                records.append(&mut checkout::records(rows, dir, keys)?);
-            }
-            entries.sort_by(|a, b| a.0.cmp(&b.0));
-            records.sort_by(|a, b| a.0.cmp(&b.0));
-            let item = |(name, entry, record): (_, Option<Entry>, Option<Record>)| Item {
-                name,
-                entry: entry.unwrap_or_default(),
-                record: record.unwrap_or_default(),
-            };
-            visit(align(entries, records).map(item).collect(), positions)
-        };
+        let mut emit = |entries, positions| emit_slice(rows, entries, positions, visit);
         let (mut entries, mut positions) = (Entries::new(), Vec::new());
         let wanted = self.positions(dir);
         if wanted.is_empty() {
@@ -93,6 +82,46 @@ impl Touched {
         })?;
         if positions.is_empty() { Ok(()) } else { emit(entries, positions) }
     }
+}
+
+type VisitSlice<'a> = &'a mut dyn FnMut(Vec<Item>, Vec<Position>) -> Result<()>;
+
+/// Pairs the entries at `positions` with their records. Where the ledger has dropped names there can be
+/// any number of records, and the slice is then cut smaller.
+fn emit_slice(
+    rows: &impl Rows,
+    mut entries: Entries,
+    mut positions: Vec<Position>,
+    visit: VisitSlice<'_>,
+) -> Result<()> {
+    let mut records = Vec::new();
+    for keys in joined(positions.iter().map(Position::keys)) {
+        let most = if positions[0].can_split() {
+            (4 * SLICE).saturating_sub(records.len()).max(SLICE)
+        } else {
+            usize::MAX
+        };
+        let Some(mut more) = checkout::records_up_to(rows, &positions[0].dir, keys, most)? else {
+            if let [only] = &positions[..] {
+                positions = (0..FAN_OUT).map(|digit| only.part(digit)).collect();
+            }
+            let later = positions.split_off(positions.len() / 2);
+            let (first, second) =
+                entries.into_iter().partition(|(name, _)| name.key() < *later[0].keys().start());
+            drop(records);
+            return emit_slice(rows, first, positions, visit)
+                .and_then(|()| emit_slice(rows, second, later, visit));
+        };
+        records.append(&mut more);
+    }
+    entries.sort_by(|a, b| a.0.cmp(&b.0));
+    records.sort_by(|a, b| a.0.cmp(&b.0));
+    let item = |(name, entry, record): (_, Option<Entry>, Option<Record>)| Item {
+        name,
+        entry: entry.unwrap_or_default(),
+        record: record.unwrap_or_default(),
+    };
+    visit(align(entries, records).map(item).collect(), positions)
 }
 
 /// Joins ranges that are in order where they touch.
@@ -121,6 +150,7 @@ pub fn survey(
     let mut unsettled = Vec::new();
     survey_directory(rows, &RelPath::ROOT, root, touched, visit, &mut unsettled)?;
     unsettled.sort();
+    unsettled.dedup_by(|next, kept| kept.contains(next));
     Ok(unsettled)
 }
 
@@ -132,7 +162,7 @@ fn survey_directory(
     visit: Unsettled<'_>,
     unsettled: &mut Vec<Position>,
 ) -> Result<()> {
-    let mut links = BTreeMap::new();
+    let (mut links, first, mut mostly_unsettled) = (BTreeMap::new(), unsettled.len(), true);
     touched.slices(rows, dir, link, &mut |items, positions| {
         let mut names = Vec::new();
         for item in items {
@@ -148,10 +178,15 @@ fn survey_directory(
         if names.len() > FEW_UNSETTLED {
             unsettled.extend(positions);
         } else {
+            mostly_unsettled = false;
             unsettled.extend(names.iter().map(|name| Position::around(dir.clone(), name)));
         }
         Ok(())
     })?;
+    if mostly_unsettled {
+        unsettled.truncate(first);
+        unsettled.extend(touched.positions(dir));
+    }
     touched.below.iter().try_for_each(|(name, below)| {
         let link = links.remove(name);
         deeper(|| survey_directory(rows, &dir.join(name), link.as_deref(), below, visit, unsettled))

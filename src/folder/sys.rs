@@ -109,6 +109,13 @@ pub fn is_root_user() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+/// How many bytes the whole machine has yet to write out.
+pub fn unwritten_bytes() -> Option<u64> {
+    let memory = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kib = |label| memory.split_once(label)?.1.split_whitespace().next()?.parse::<u64>().ok();
+    Some((kib("\nDirty:")? + kib("\nWriteback:")?) << 10)
+}
+
 /// How many files this process may have open.
 pub fn descriptor_limit() -> usize {
     rustix::process::getrlimit(rustix::process::Resource::Nofile)
@@ -122,6 +129,10 @@ pub fn is_native(open: impl AsFd) -> bool {
     const EXT4_XFS_BTRFS_TMPFS_F2FS_ZFS: [u32; 6] =
         [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0xf2f5_2010, 0x2fc1_2fc1];
     fs::fstatfs(open).is_ok_and(|stat| EXT4_XFS_BTRFS_TMPFS_F2FS_ZFS.contains(&(stat.f_type as u32)))
+}
+
+pub fn is_fuse(open: impl AsFd) -> bool {
+    fs::fstatfs(open).is_ok_and(|stat| stat.f_type as u32 == 0x6573_5546)
 }
 
 /// Sets the mode of something whose `stat` is `now`. A file system that stores no modes may refuse,
@@ -140,11 +151,11 @@ pub fn set_mtime(file: &File, mtime: Timestamp) -> io::Result<()> {
     Ok(fs::futimens(file, &fs::Timestamps { last_access, last_modification })?)
 }
 
-/// Asks the kernel to begin writing a range out, so that the flush to come finds less to do.
+/// Asks the kernel to begin writing a file out, so that several flushes can share one wait.
 #[expect(unsafe_code)]
-pub fn start_writeback(file: &File, offset: u64, len: u64) {
+pub fn start_writeback(file: &File) {
     // SAFETY: the call takes no pointer, and `file` keeps the descriptor open.
-    unsafe { libc::sync_file_range(file.as_raw_fd(), offset as _, len as _, libc::SYNC_FILE_RANGE_WRITE) };
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
 }
 
 /// Makes `file` share the blocks of `original`, where the file system can. Returns whether it did.
@@ -302,6 +313,12 @@ impl Dir {
     pub fn open_for_update(&self, name: &[u8]) -> io::Result<File> {
         Ok(fs::openat(self, name, OPEN_FILE | OFlags::RDWR | OFlags::CREATE, Mode::from_raw_mode(0o600))?
             .into())
+    }
+
+    /// Opens a file for writes that bypass the page cache, where the file system is known to do that well.
+    pub fn open_direct(&self, name: &[u8]) -> Option<File> {
+        let flags = OPEN_FILE | OFlags::WRONLY | OFlags::DIRECT;
+        is_native(self).then(|| fs::openat(self, name, flags, Mode::empty()).ok().map(File::from)).flatten()
     }
 
     /// Makes a new file. The umask applies to `mode`.

@@ -17,7 +17,7 @@ pub use diff::{Change, Difference, diff, with_moves};
 pub use memory::Memory;
 pub use merge::Snapshot;
 pub use node::{Entries, Entry, Link, MAX_LEAF, MAX_MERGED_VARIANTS, Node, Tally};
-pub use position::Position;
+pub use position::{FAN_OUT, Position};
 pub use read::{Tree, descend, leaves, leaves_from};
 pub use register::{Fact, Mode, Register, Variant};
 pub use tree::{Nodes, Storage, align, deeper};

@@ -41,6 +41,11 @@ impl Position {
         &self.digits
     }
 
+    /// Whether every name at `other` is also here.
+    pub fn contains(&self, other: &Self) -> bool {
+        self.dir == other.dir && other.digits.starts_with(&self.digits)
+    }
+
     pub fn can_split(&self) -> bool {
         self.digits.len() < MAX_LEVEL
     }

@@ -150,6 +150,10 @@ pub(super) fn put_parts(
     let names: u64 = parts.iter().flatten().map(|part| part.names).sum();
     let node = Node::Split(parts);
     if names > MAX_LEAF as u64 {
+        // Its parts are touched already. One position that covers them all is less to hold in memory.
+        if old.is_none() {
+            storage.touch(at)?;
+        }
         return put_node(storage, at, old, &node).map(Some);
     }
     let entries = gather(storage, at, &node, &|_| true)?;

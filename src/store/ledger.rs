@@ -28,12 +28,15 @@ fn dot_key(dot: Dot) -> Vec<u8> {
     [dot.writer.0, dot.counter, dot.stamp].map(u64::to_be_bytes).concat()
 }
 
-/// The positions where the disk may not show what the ledger holds, in order.
+/// The positions where the disk may not show what the ledger holds, in order and without overlap.
 pub fn touched(rows: &impl Rows) -> Result<Vec<Position>> {
-    let mut positions = Vec::new();
+    let mut positions: Vec<Position> = Vec::new();
     rows.each(Table::Touched, &[], |key, _| {
         let (dir, digits) = split_directory_key(key)?;
-        positions.push(Position::new(dir, digits).map_err(Error::damaged)?);
+        let at = Position::new(dir, digits).map_err(Error::damaged)?;
+        if !positions.last().is_some_and(|last| last.contains(&at)) {
+            positions.push(at);
+        }
         Ok(())
     })?;
     Ok(positions)

@@ -5,12 +5,16 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use super::direct::DirectWriter;
 use super::layout::{Origin, Segment, layout};
 use super::setback::Setback;
 use super::stage::expand;
 use crate::dag::{Domain, Recipe, Source};
 use crate::folder::sys::{self, Dir};
 use crate::folder::{Cause, Progress};
+
+/// A smaller file is written through the page cache, which lets many be flushed at once.
+const WORTH_DIRECT: u64 = 16 << 20;
 
 /// A file here that has some of the chunks.
 pub struct Donor {
@@ -26,6 +30,7 @@ pub struct Assembly {
     donors: Vec<File>,
     /// Whether the file began as one hole.
     blank: bool,
+    direct: Option<DirectWriter>,
 }
 
 impl Assembly {
@@ -52,7 +57,17 @@ impl Assembly {
         let segments =
             layout(&recipe, &donors.iter().map(|donor| &donor.recipe).collect::<Vec<_>>(), cloned, present);
         let donors = donors.into_iter().map(|donor| donor.file).collect();
-        Ok((Self { area, name, file, recipe, donors, blank: !resumed && !cloned }, segments))
+        let fresh = segments
+            .iter()
+            .filter(|segment| matches!(segment.origin, Origin::Local { .. } | Origin::Remote { .. }));
+        let direct = (recipe.size() >= WORTH_DIRECT && !cloned).then(|| {
+            let planned = fresh.map(|segment| segment.offset..segment.offset + segment.len);
+            Some(DirectWriter::new(file.try_clone().ok()?, area.open_direct(&name)?, planned))
+        });
+        Ok((
+            Self { area, name, file, recipe, donors, blank: !resumed && !cloned, direct: direct.flatten() },
+            segments,
+        ))
     }
 
     /// The bytes that a remote segment may be sent as a delta against.
@@ -110,14 +125,28 @@ impl Assembly {
     }
 
     fn write(&self, segment: &Segment, bytes: &[u8], if_wrong: Setback) -> Result<(), Setback> {
-        /// Large enough for the disk to take in few requests, and for little to be left for the flush.
-        const WRITEBACK: u64 = 8 << 20;
         self.check(segment, bytes).ok_or(if_wrong)?;
-        self.file.write_all_at(bytes, segment.offset)?;
-        let stretch = segment.offset / WRITEBACK;
-        if stretch > 0 && stretch < (segment.offset + segment.len) / WRITEBACK {
-            sys::start_writeback(&self.file, (stretch - 1) * WRITEBACK, WRITEBACK);
+        Ok(match &self.direct {
+            Some(direct) => direct.write_at(bytes, segment.offset),
+            None => self.file.write_all_at(bytes, segment.offset),
+        }?)
+    }
+
+    /// Says that a segment has failed.
+    pub fn skip(&self, segment: &Segment) {
+        self.direct.iter().for_each(|direct| direct.skip(segment.offset..segment.offset + segment.len));
+    }
+
+    /// Copies the chunks that come twice, once every other segment is filled.
+    pub fn finish(
+        &self,
+        repeats: &[Segment],
+        buffer: &mut Vec<u8>,
+        progress: &Progress,
+    ) -> Result<(), Setback> {
+        if !self.direct.as_ref().is_none_or(DirectWriter::is_drained) {
+            return Err(Setback::Retry);
         }
-        Ok(())
+        repeats.iter().try_for_each(|segment| self.fill(segment, None, buffer, progress))
     }
 }

@@ -12,12 +12,12 @@ use parking_lot::Mutex;
 use crate::dag::cbor::{cbor_enum, cbor_struct};
 use crate::dag::{Name, RelPath};
 use crate::folder::Folder;
-use crate::folder::flush::FEW;
+use crate::folder::flush::flush_tree;
 use crate::folder::history::{Occasion, batch_name};
 use crate::folder::record::{CopyName, Record, Shown};
 use crate::folder::sequence::SequenceWriter;
 use crate::folder::spot::Area;
-use crate::folder::sys::{self, Dir, Kind};
+use crate::folder::sys::Dir;
 use crate::ledger::Version;
 use crate::store::BatchId;
 
@@ -128,30 +128,7 @@ impl Batch {
     pub fn flush(self, folder: &Folder) -> io::Result<FlushedBatch> {
         let plan = self.plan.into_inner();
         plan.writer?.finish()?;
-        let mut opened = Vec::new();
-        if plan.actions <= FEW && open_all(&self.dir, &mut opened).is_ok() {
-            opened.iter().try_for_each(std::fs::File::sync_all)?;
-            folder.area(&self.id.mount, Area::Stage)?.sync()?;
-        } else {
-            drop(opened);
-            self.dir.sync_file_system()?;
-        }
+        flush_tree(&folder.area(&self.id.mount, Area::Stage)?, &self.dir, plan.actions)?;
         Ok(FlushedBatch { id: self.id, dir: self.dir })
     }
-}
-
-/// Opens every file and directory in a small tree, and starts writing each out.
-fn open_all(dir: &Dir, opened: &mut Vec<std::fs::File>) -> io::Result<()> {
-    for name in dir.names()? {
-        match dir.stat(&name)?.kind {
-            Kind::Directory => open_all(&dir.child(&name)?, opened)?,
-            Kind::File => {
-                let file = dir.open_file(&name)?;
-                sys::start_writeback(&file, 0, 0);
-                opened.push(file);
-            }
-            Kind::Symlink | Kind::Special => {}
-        }
-    }
-    dir.open_file(b".").map(|dir| opened.push(dir))
 }

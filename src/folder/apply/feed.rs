@@ -79,9 +79,9 @@ impl<'a> Feed<'a> {
         closed: Sender<Closed>,
         last_batch: u64,
     ) -> Self {
-        // Each holds up to six descriptors, and together they may take a quarter of the limit.
+        // Each holds up to eight descriptors, and together they may take a quarter of the limit.
         let assemblies =
-            crossbeam_channel::bounded((sys::descriptor_limit() / 24).clamp(MAX_FILES_PER_CHANGE, 64));
+            crossbeam_channel::bounded((sys::descriptor_limit() / 32).clamp(MAX_FILES_PER_CHANGE, 64));
         Self { stager, occasion, jobs, closed, last_batch, open: None, group: None, assemblies }
     }
 

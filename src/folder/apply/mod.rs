@@ -6,6 +6,7 @@
 
 mod assemble;
 mod batch;
+mod direct;
 mod feed;
 mod layout;
 mod needs;
@@ -191,8 +192,9 @@ impl Pass<'_> {
         let (jobs, queued) = crossbeam_channel::bounded(QUEUED_JOBS);
         let (closed, to_place) = crossbeam_channel::bounded(1);
         let queued = Mutex::new(queued);
-        let workers = rayon::current_num_threads()
-            .clamp(2, 8)
+        // One more than there are cores, since one is often waiting for the disk.
+        let workers = (rayon::current_num_threads() + 1)
+            .min(8)
             .min(1 + needs.names as usize / 16 + (needs.bytes >> 20) as usize);
         let busy = std::thread::scope(|scope| {
             (0..workers).for_each(|_| drop(scope.spawn(|| stager.work_on(&queued))));

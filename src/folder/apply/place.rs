@@ -85,12 +85,8 @@ impl FlushedBatch {
             }
             let log = log.finish().doing(failed)?;
             placer.updates.finish(txn)?;
-            placer
-                .unflushed
-                .flush(&work.folder.root)
-                .and_then(|()| log.sync_all())
-                .and_then(|()| self.dir.sync())
-                .doing(failed)?;
+            let batch = self.dir.open_file(b".").doing(failed)?;
+            placer.unflushed.flush(&work.folder.root, &[&log, &batch]).doing(failed)?;
             state.placing.retain(|id| *id != self.id);
             Ok(())
         })?;

@@ -123,6 +123,7 @@ impl Stager<'_> {
                         )
                     });
                     if let Err(setback) = filled {
+                        assembly.skip(&segment);
                         let _ = setbacks.try_send(setback);
                     }
                 }
@@ -214,9 +215,7 @@ impl Stager<'_> {
                 if let Some(setback) = setbacks.iter().reduce(|first, _| first) {
                     return Err(setback);
                 }
-                repeats
-                    .iter()
-                    .try_for_each(|segment| assembly.fill(segment, None, buffer, self.work.progress))?;
+                assembly.finish(&repeats, buffer, self.work.progress)?;
                 return Ok(target.adopt(&assembly)?);
             }
         };

@@ -80,7 +80,7 @@ impl<'a> Committer<'a> {
                 // A peer must not hear of a version that a power cut could take from this disk.
                 let unflushed = std::mem::take(&mut self.unflushed);
                 if state.ledger.vector != vector && self.work.folder.is_replica() {
-                    unflushed.flush(&self.work.folder.root).doing(|| "flush the changed files")?;
+                    unflushed.flush(&self.work.folder.root, &[]).doing(|| "flush the changed files")?;
                 }
                 Ok(ended)
             })?;
