@@ -5,8 +5,12 @@
 mod support;
 
 mod cli {
+    mod collecting;
     mod looking;
     mod network;
+    mod resolving;
+    mod restoring;
     mod setup;
     mod syncing;
+    mod verifying;
 }

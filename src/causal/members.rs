@@ -62,7 +62,10 @@ impl Members {
     }
 
     /// The members other than `me` that tombstones wait for.
-    pub fn awaited(&self, me: WriterId) -> impl Iterator<Item = &Member> {
-        self.0.iter().filter(move |(writer, member)| **writer != me && !member.is_retired()).map(|(_, m)| m)
+    pub fn awaited(&self, me: WriterId) -> impl Iterator<Item = (WriterId, &Member)> {
+        self.0
+            .iter()
+            .filter(move |(writer, member)| **writer != me && !member.is_retired())
+            .map(|(writer, member)| (*writer, member))
     }
 }

@@ -69,6 +69,16 @@ impl Context<'_> {
         server.map_or(Ok(()), |control| Err(Stop::Served(control)))
     }
 
+    /// Runs `job` with the right to change the folder, and shows its progress.
+    pub fn work<T>(
+        &self,
+        held: &Held,
+        job: impl FnOnce(&Work<'_>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let rules = held.replica.rules()?;
+        self.with_progress(|| job(&held.folder.work(&rules, self.progress)?))
+    }
+
     /// Scans, and then lets `look` see the result before any other work can change it. What the scan
     /// has to say is printed, and decides the exit code that is returned.
     pub fn after_scan<T>(&self, held: &Held, look: impl FnOnce(&Work<'_>) -> Result<T>) -> Result<(T, Exit)> {

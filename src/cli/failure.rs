@@ -130,7 +130,7 @@ fn hint(error: &Error) -> Option<String> {
         Error::StoreVersion { .. } => "use the release of puente that wrote it, or a later one",
         Error::ProtocolVersion { .. } => "run the same release of puente on both sides",
         Error::Damaged(_) => {
-            "your files are untouched; move .puente/store.redb away, run `puente init` in the folder, and sync"
+            "your files are untouched; run `puente verify --repair` on that replica, and then sync"
         }
         Error::Protocol(_) => {
             "run `puente verify` on the peer; if you do not trust it, `puente peer remove` it"

@@ -10,7 +10,9 @@ use super::route::Route;
 use super::{Context, Failure, Stop};
 use crate::daemon::{self, Access, Control};
 use crate::error::{Doing, shown};
-use crate::folder::{Folder, Progress, Rules, joined};
+use crate::folder::supply::Supplier;
+use crate::folder::{Folder, Progress, Rules, Work, joined};
+use crate::ledger::Tree;
 use crate::replica::identity::{Identity, PublicId};
 use crate::replica::{Held, Replica, check_apart, secret_dirs};
 use crate::session::stream::Stream;
@@ -191,6 +193,20 @@ impl Meeting {
             }
             there => there.converse(&here, |connect| session::compare(&party, connect, then)),
         })
+    }
+
+    /// Lets `borrow` change this side with the other's ledger and files at hand. Nothing is merged.
+    pub fn borrow<T>(
+        self,
+        context: &Context<'_>,
+        borrow: impl FnOnce(&Work<'_>, Tree<'_>, Option<&dyn Supplier>) -> Result<T>,
+    ) -> Result<T, Failure> {
+        let Self { here, there, peer, .. } = self;
+        let (folder, rules, progress) = (here.folder(), &here.rules()?, context.progress);
+        let party = Party { folder, rules, progress, peer: &peer.name };
+        let then =
+            |other: &Comparison<'_>| borrow(&folder.work(rules, progress)?, other.there, other.supplier());
+        context.with_progress(|| there.converse(&here, |connect| session::compare(&party, connect, then)?))
     }
 }
 

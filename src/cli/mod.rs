@@ -7,21 +7,30 @@ mod conflicts;
 mod console;
 mod context;
 mod diff;
+mod edited;
 mod failure;
+mod gc;
 mod id;
 mod init;
 mod invite;
 mod join;
+mod lenders;
+mod log;
 mod meeting;
+mod naming;
 mod patch;
 mod peer;
 mod progress;
+mod resolve;
+mod restore;
+mod retire;
 mod route;
 mod serve;
 mod status;
 mod summary;
 mod sync;
 mod text;
+mod verify;
 
 use std::ffi::OsString;
 use std::io;
@@ -79,6 +88,11 @@ enum Command {
     Status(status::Args),
     Diff(diff::Args),
     Conflicts(conflicts::Args),
+    Resolve(resolve::Args),
+    Log(log::Args),
+    Restore(restore::Args),
+    Verify(verify::Args),
+    Gc(gc::Args),
     Serve(serve::Args),
     Invite(invite::Args),
     Join(join::Args),
@@ -94,6 +108,11 @@ impl Command {
             Self::Status(args) => args.run(context),
             Self::Diff(args) => args.run(context),
             Self::Conflicts(args) => args.run(context),
+            Self::Resolve(args) => args.run(context),
+            Self::Log(args) => args.run(context),
+            Self::Restore(args) => args.run(context),
+            Self::Verify(args) => args.run(context),
+            Self::Gc(args) => args.run(context),
             Self::Serve(args) => args.run(context),
             Self::Invite(args) => args.run(context),
             Self::Join(args) => args.run(context),

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use serde_json::{Value, json};
 
 use super::route::{self, Route};
-use super::{Context, Exit, Failure, Outcome, text};
+use super::{Context, Exit, Failure, Outcome, retire, text};
 use crate::dag::printable;
 use crate::error::shown;
 use crate::replica::contact::{Contact, Contacts};
@@ -54,6 +54,17 @@ enum Action {
         /// As in `puente peer list`
         name: String,
     },
+    /// Stop keeping tombstones for a replica that is gone
+    ///
+    /// This spreads to every replica, and changes no trust. It is safe if the replica returns after all:
+    /// its new work is kept, and what was deleted stays deleted.
+    Retire {
+        /// A peer's name, or a replica's name or id as in `puente status`
+        name: String,
+        /// Print one JSON document
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 impl Args {
@@ -65,6 +76,7 @@ impl Args {
                 add(context, &replica, Peer { name, id, read_only, location })?;
             }
             Action::List { json } => list(context, &replica, json)?,
+            Action::Retire { name, json } => retire::run(context, &replica, &name, json)?,
             Action::Remove { name } => {
                 if replica.edit_peers(|peers| peers.remove(&name))?.is_none() {
                     let unknown = route::unknown(&replica.peers()?, name.as_ref());
@@ -149,7 +161,7 @@ pub fn describe(location: &Location) -> String {
 }
 
 pub fn to_json(peer: &Peer, contacts: &Contacts) -> Value {
-    let Contact { last_success, last_error } = contacts.get(&peer.id).cloned().unwrap_or_default();
+    let Contact { last_success, last_error, .. } = contacts.get(&peer.id).cloned().unwrap_or_default();
     let mut entry = json!({
         "name": peer.name,
         "id": peer.id,

@@ -3,12 +3,14 @@
 use serde_json::{Value, json};
 
 use super::text::{self, count, grouped, local_time};
-use super::{Context, Outcome, peer};
+use super::{Context, Outcome, gc, peer};
 use crate::Result;
 use crate::causal::{Commit, Commits};
-use crate::dag::printable;
+use crate::dag::{RelPath, printable};
 use crate::error::shown;
 use crate::folder::Work;
+use crate::folder::conflict::Conflict;
+use crate::folder::gc::{Holdout, holdouts};
 use crate::folder::pending::Pending;
 use crate::ledger::Ledger;
 use crate::replica::Replica;
@@ -30,7 +32,9 @@ struct Status {
     replica: Replica,
     ledger: Ledger,
     heads: Vec<Commit>,
-    pending: Vec<Pending>,
+    /// Each with the ids of the versions that it waits for.
+    pending: Vec<(Pending, Vec<String>)>,
+    holdouts: Vec<Holdout>,
     peers: Peers,
     contacts: Contacts,
 }
@@ -38,7 +42,8 @@ struct Status {
 impl Args {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let held = context.hold(&context.replica()?)?;
-        let (status, exit) = context.after_scan(&held, |work| Status::of(&held.replica, work))?;
+        let (status, exit) =
+            context.after_scan(&held, |work| Status::of(&held.replica, work, context.verbose > 0))?;
         if self.json {
             context.console.json(&status.to_json());
         } else {
@@ -49,12 +54,32 @@ impl Args {
 }
 
 impl Status {
-    fn of(replica: &Replica, work: &Work<'_>) -> Result<Self> {
+    fn of(replica: &Replica, work: &Work<'_>, verbose: bool) -> Result<Self> {
         let (pending, view) = (work.pending()?, work.folder.store.view()?);
         let heads =
             view.state.ledger.vector.0.iter().map(|&head| view.known_commit(head)).collect::<Result<_>>()?;
+        let awaited = |path: &RelPath| -> Result<Vec<String>> {
+            let variants = Conflict::at(&view, path.clone(), &view.tree().entry(path)?)?.variants;
+            Ok(variants
+                .iter()
+                .filter(|it| it.shown_at.is_none())
+                .map(|it| it.version.value.id().to_string())
+                .collect())
+        };
+        let with_ids =
+            |it: Pending| Ok(if verbose { awaited(&it.path)? } else { Vec::new() }).map(|ids| (it, ids));
+        let (pending, holdouts) =
+            (pending.into_iter().map(with_ids).collect::<Result<_>>()?, holdouts(&view)?);
         let (peers, contacts) = (replica.peers()?, replica.contacts()?);
-        Ok(Self { replica: replica.clone(), ledger: view.state.ledger, heads, pending, peers, contacts })
+        Ok(Self {
+            replica: replica.clone(),
+            ledger: view.state.ledger,
+            heads,
+            pending,
+            holdouts,
+            peers,
+            contacts,
+        })
     }
 
     fn to_json(&self) -> Value {
@@ -69,6 +94,7 @@ impl Status {
             "conflicts": tally.conflicts,
             "pending": self.pending.len(),
             "tombstones": tally.tombstones,
+            "waiting_for": gc::holdouts_to_json(&self.holdouts),
             "vector": self.heads.iter().map(head).collect::<Value>(),
             "peers": self.peers.iter().map(|peer| peer::to_json(peer, &self.contacts)).collect::<Value>(),
         });
@@ -87,8 +113,10 @@ impl Status {
             let pending = count(self.pending.len() as u64, "path");
             lines.push(format!("  {pending} pending; sync with a replica that has the content"));
         }
+        let awaited = self.pending.iter().filter(|_| verbose);
+        lines.extend(awaited.map(|(pending, ids)| format!("    {}  {}", pending.path, ids.join(" "))));
+        lines.extend(self.holdouts.iter().map(|holdout| format!("  {}", gc::describe(holdout))));
         if verbose {
-            lines.extend(self.pending.iter().map(|pending| format!("    {}", pending.path)));
             lines.push(format!("  {}", count(tally.tombstones, "tombstone")));
             lines.push(format!("  root {}", self.ledger.state_hash()));
             lines.push(format!("  content root {}", self.ledger.content_hash()));
@@ -105,7 +133,8 @@ impl Status {
     }
 
     fn peer_rows(&self, peer: &Peer) -> Vec<[String; 2]> {
-        let Contact { last_success, last_error } = self.contacts.get(&peer.id).cloned().unwrap_or_default();
+        let Contact { last_success, last_error, .. } =
+            self.contacts.get(&peer.id).cloned().unwrap_or_default();
         let mut facts =
             vec![last_success.map_or("never synced".into(), |time| format!("synced {}", local_time(time)))];
         facts.extend(peer.location.as_ref().map(|location| format!("at {}", peer::describe(location))));

@@ -8,6 +8,7 @@ use super::text::{self, count, grouped, size};
 use super::{Context, Exit, Failure};
 use crate::folder::Problem;
 use crate::folder::apply::Counts;
+use crate::folder::history::label;
 use crate::folder::pending::{Effect, Pending};
 use crate::session::{Report, Side};
 
@@ -75,7 +76,7 @@ impl Visit {
             "peer": self.peer,
             "exit": self.exit().code(),
             "error": self.failure().map(|failure| failure.message),
-            "sync": (*sync_id != 0).then(|| sync_id.to_string()),
+            "sync": (*sync_id != 0).then(|| label(*sync_id)),
             "bytes_sent": traffic.bytes_sent,
             "bytes_received": traffic.bytes_received,
             "round_trips": traffic.round_trips,

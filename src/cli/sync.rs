@@ -116,7 +116,8 @@ impl Args {
             Err(served) => return Err(served),
         };
         if let (false, Some(id), Ok(replica)) = (self.dry_run, id, Replica::at(here)) {
-            replica.note_contact(id, what_went_wrong(&outcome));
+            let writer = outcome.as_ref().ok().and_then(|report| report.writer_there);
+            replica.note_contact(id, writer, what_went_wrong(&outcome));
         }
         Ok(Visit { peer, outcome, elapsed: started.elapsed() })
     }

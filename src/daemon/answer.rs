@@ -32,8 +32,8 @@ pub fn answer(held: &Held, id: PublicId, name: &str, progress: &Progress, stream
     let outcome = session::answer(&party, peer.is_some_and(|peer| peer.read_only), stream);
     match &outcome {
         Ok(Report { sync_id: 0, .. }) => {}
-        Ok(report) => held.replica.note_contact(id, shortfall(report)),
-        Err(error) => held.replica.note_contact(id, Some(error.to_string())),
+        Ok(report) => held.replica.note_contact(id, report.writer_there, shortfall(report)),
+        Err(error) => held.replica.note_contact(id, None, Some(error.to_string())),
     }
     outcome
 }

@@ -135,6 +135,11 @@ impl RelPath {
         Some((Self(self.0[..self.0.len() - name.0.len() - 1].to_vec()), name))
     }
 
+    /// This path, and each directory above it up to the root.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), |path| path.split().map(|(dir, _)| dir))
+    }
+
     /// Whether this is `dir` or lies beneath it.
     pub fn starts_with(&self, dir: &Self) -> bool {
         self.0.starts_with(&dir.0)

@@ -3,18 +3,25 @@
 
 pub mod apply;
 pub mod checkout;
+pub mod conflict;
+pub mod edit;
 mod flush;
+pub mod gc;
 pub mod history;
 pub mod pending;
 pub mod plan;
 mod problem;
 mod progress;
+pub mod rebuild;
 pub mod record;
+pub mod resolve;
+pub mod revive;
 pub mod scan;
 mod sequence;
 pub mod spot;
 pub mod supply;
 pub mod sys;
+pub mod verify;
 pub mod writes;
 
 use std::path::{Path, PathBuf};
@@ -131,6 +138,12 @@ impl Folder {
         let in_place = identity_at(&self.path) == sys::stat(&self.root).ok().as_ref().map(Stat::identity)
             && self.anchor.as_ref().is_none_or(|anchor| identity_at(&store_file) == Some(anchor.store_file));
         if in_place { Ok(()) } else { Err(Error::FolderReplaced(self.path.clone())) }
+    }
+
+    /// Runs `job` while no work is done on this folder, and without using its store.
+    pub fn undisturbed<T>(&self, job: impl FnOnce() -> T) -> T {
+        let _exclusive = self.work.lock();
+        job()
     }
 
     /// Waits for other work on this folder to end.

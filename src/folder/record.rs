@@ -2,13 +2,13 @@
 
 use super::sys::Fingerprint;
 use crate::dag::cbor::cbor_struct;
-use crate::dag::{Name, RelPath};
+use crate::dag::{Domain, Name, RelPath};
 use crate::ledger::{Content, Timestamp, Value, Version};
 
 /// A conflict copy is readable only by its owner, whatever its version's mode.
 pub const COPY_MODE: u16 = 0o600;
-const COPY_INFIX: &[u8] = b".conflict-";
-const LONGEST_NAME: usize = 255;
+pub const COPY_INFIX: &[u8] = b".conflict-";
+pub const LONGEST_NAME: usize = 255;
 
 /// One place on the disk, as it was last seen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +53,15 @@ pub fn within_a_tick(stamped: Timestamp, now: Timestamp) -> bool {
     (now.as_nanos() - stamped.as_nanos()).abs() < tick_ms * 1_000_000
 }
 
+/// At most `room` bytes of `name`, cut between characters if it is text.
+pub fn cut(name: &[u8], room: usize) -> &[u8] {
+    if name.len() <= room {
+        return name;
+    }
+    let starts_a_character = |&at: &usize| name[at] & 0xc0 != 0x80;
+    &name[..(room - 3..=room).rev().find(starts_a_character).unwrap_or(room)]
+}
+
 /// Where a conflict copy is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CopyName {
@@ -66,13 +75,18 @@ impl CopyName {
     /// `NAME.conflict-REPLICA-TAG`, with `.deleted` for a marker. A long name is cut before the suffix.
     pub fn spell(name: &Name, replica: &str, tag: &str, marker: bool) -> Name {
         let ending = format!("{replica}-{tag}{}", if marker { ".deleted" } else { "" });
-        let mut stem = name.as_bytes();
-        let room = LONGEST_NAME - COPY_INFIX.len() - ending.len();
-        if stem.len() > room {
-            let starts_a_character = |&at: &usize| stem[at] & 0xc0 != 0x80;
-            stem = &stem[..(room - 3..=room).rev().find(starts_a_character).unwrap_or(room)];
-        }
+        let stem = cut(name.as_bytes(), LONGEST_NAME - COPY_INFIX.len() - ending.len());
         Name::new(&[stem, COPY_INFIX, ending.as_bytes()].concat()).expect("replica names and tags are plain")
+    }
+
+    /// Copies that are kept aside share one directory, and long names are cut, so those also name the path.
+    pub fn path_tag(dir: &RelPath, name: &Name, aside: bool) -> String {
+        let ambiguous = aside || name.as_bytes().len() > 150;
+        if ambiguous {
+            format!("-{:.8}", Domain::Local.hash(dir.join(name).sort_key()))
+        } else {
+            String::new()
+        }
     }
 
     /// Whether the checkout could know `name` as a copy. Its spelling alone never makes it one.

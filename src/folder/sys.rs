@@ -286,6 +286,13 @@ impl Dir {
         }
     }
 
+    /// The bytes that `name` takes on the disk, which for a sparse file is less than its size.
+    pub fn footprint(&self, name: &[u8]) -> io::Result<u64> {
+        Ok(fs::statx(self, name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BLOCKS)?
+            .stx_blocks
+            .saturating_mul(512))
+    }
+
     /// Visits every name but `.` and `..`. Only one listing of a handle may run at a time.
     pub fn list(&self, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
         fs::seek(self, fs::SeekFrom::Start(0))?;

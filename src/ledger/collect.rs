@@ -17,7 +17,7 @@ impl Ledger {
             return Ok(0);
         }
         let lineage = self.lineage(storage);
-        let members = self.members.awaited(me).map(|member| lineage.coverage(&member.acknowledged));
+        let members = self.members.awaited(me).map(|(_, member)| lineage.coverage(&member.acknowledged));
         let members = members.collect::<Result<Vec<_>>>()?;
         let acknowledged = |dot| members.iter().all(|member| member.covers(dot));
         self.root = collect_at(storage, &Position::ROOT, self.root.clone(), &acknowledged)?;

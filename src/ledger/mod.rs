@@ -1,6 +1,7 @@
 //! The ledger: a Merkle DAG of every path's current versions, with the causal history. Every replica
 //! holds all of it. This module does no I/O of its own.
 
+mod audit;
 mod collect;
 mod diff;
 mod memory;
@@ -13,6 +14,7 @@ mod tree;
 mod value;
 mod write;
 
+pub use audit::audit;
 pub use diff::{Change, Difference, diff, with_moves};
 pub use memory::Memory;
 pub use merge::Snapshot;

@@ -173,7 +173,12 @@ fn put_node(storage: &mut impl Storage, at: &Position, old: Option<&Link>, node:
 }
 
 /// The content hash follows the shape that the tree would have without its tombstones.
-fn content_hash(nodes: &impl Nodes, at: &Position, node: &Node, live: u64) -> Result<Hash> {
+pub(super) fn content_hash(
+    nodes: &(impl Nodes + ?Sized),
+    at: &Position,
+    node: &Node,
+    live: u64,
+) -> Result<Hash> {
     let mut out = Writer(Vec::with_capacity(4096));
     let entries = match node {
         Node::Leaf(entries) => entries,
@@ -199,7 +204,12 @@ pub(super) fn empty_content() -> Hash {
 }
 
 /// The entries of `node`, leaving out the parts that `enter` refuses.
-fn gather(nodes: &impl Nodes, at: &Position, node: &Node, enter: &dyn Fn(&Link) -> bool) -> Result<Entries> {
+fn gather(
+    nodes: &(impl Nodes + ?Sized),
+    at: &Position,
+    node: &Node,
+    enter: &dyn Fn(&Link) -> bool,
+) -> Result<Entries> {
     if let Node::Leaf(entries) = node {
         return Ok(entries.clone());
     }

@@ -10,6 +10,7 @@ use super::Replica;
 use super::identity::PublicId;
 use super::state_dir::{Flush, StateDir};
 use crate::Result;
+use crate::causal::WriterId;
 
 const FILE: &str = "contacts.toml";
 
@@ -18,6 +19,8 @@ pub struct Contact {
     pub last_success: Option<Timestamp>,
     /// Cleared by a success.
     pub last_error: Option<LastError>,
+    /// The member that it was at the last sync, in hex. Its name here need not be its own.
+    pub writer: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,7 +37,7 @@ impl Replica {
     }
 
     /// Notes the end of a sync with `peer`, and what went wrong if anything did.
-    pub fn note_contact(&self, peer: PublicId, error: Option<String>) {
+    pub fn note_contact(&self, peer: PublicId, writer: Option<WriterId>, error: Option<String>) {
         let noted = self.state_dir().and_then(|state_dir| {
             let _lock = state_dir.lock_for_edit()?;
             let (mut contacts, time) = (read(&state_dir), Timestamp::now());
@@ -43,6 +46,7 @@ impl Replica {
             if error.is_none() {
                 contact.last_success = Some(time);
             }
+            contact.writer = writer.map(|writer| writer.to_string()).or(contact.writer.take());
             contact.last_error = error.map(|message| LastError { time, message });
             state_dir.write(FILE, &contacts, Flush::No)
         });

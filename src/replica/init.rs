@@ -5,10 +5,12 @@ use std::path::{self, Path};
 
 use super::card::Card;
 use super::identity::{Home, Salt};
-use super::{LOCK_FILE, Replica, StateDir, config, real_path};
+use super::{Held, LOCK_FILE, Replica, StateDir, config, real_path};
 use crate::causal::is_replica_name;
 use crate::error::{Doing, shown};
-use crate::folder::{Folder, STORE_FILE};
+use crate::folder::rebuild::rebuild;
+use crate::folder::{Folder, STORE_FILE, Work, new_author};
+use crate::store::Durability;
 use crate::{Error, Result};
 
 /// What [`is_replica_name`] checks, in words.
@@ -39,20 +41,43 @@ impl Replica {
                 return Ok((replica, Initialised::Already));
             }
             let _lock = state_dir.try_lock(LOCK_FILE)?.ok_or_else(|| Error::Locked(path.to_owned()))?;
-            Folder::create(path, replica.name())?;
+            rebuild(path, replica.name())?;
             return Ok((replica, Initialised::NewStore));
         }
 
         let _lock = state_dir.try_lock(LOCK_FILE)?.ok_or_else(|| Error::Locked(path.to_owned()))?;
-        let (home, salt) = (Home::locate()?, Salt::random());
-        let id = home.create_identity(&salt)?.id();
-        let home = home.path().canonicalize().doing(|| format!("find {}", shown(home.path())))?;
-        let card = Card::new(name, id, salt, home);
+        let card = new_card(name)?;
         Folder::create(path, name)?;
         config::write_default(&state_dir)?;
         card.write(&state_dir)?;
         Ok((Self { path: real_path(path)?, card }, Initialised::New))
     }
+}
+
+impl Held {
+    /// Gives a clone a writer and a key of its own. The writer comes first: after a crash in between,
+    /// the clone forks no more, and this can be run again.
+    pub fn renew(&self, work: &Work<'_>, name: &str) -> Result<Replica> {
+        let (card, author) = (new_card(name)?, new_author(name)?);
+        self.folder.store.write(Durability::Now, |_, state| {
+            state.author = author;
+            Ok(())
+        })?;
+        let state_dir = self.replica.state_dir()?;
+        state_dir.lock_for_edit().and_then(|_one_at_a_time| card.write(&state_dir))?;
+        // The first scan of a copy would otherwise advise the user to do what was just done.
+        match work.scan(false) {
+            Ok(_) | Err(Error::MassDelete { .. }) => Ok(Replica { path: self.replica.path.clone(), card }),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn new_card(name: &str) -> Result<Card> {
+    let (home, salt) = (Home::locate()?, Salt::random());
+    let id = home.create_identity(&salt)?.id();
+    let home = home.path().canonicalize().doing(|| format!("find {}", shown(home.path())))?;
+    Ok(Card::new(name, id, salt, home))
 }
 
 /// Files that are flushed later would be lost with a directory whose own name was not.

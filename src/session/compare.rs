@@ -219,6 +219,14 @@ impl<'a> Look<'a> {
 }
 
 impl Comparison<'_> {
+    /// Supplies the other side's files, if it is at the end of a connection.
+    pub fn supplier(&self) -> Option<&dyn Supplier> {
+        match self.other {
+            Other::Local(_) => None,
+            Other::Remote(supplier) => Some(supplier),
+        }
+    }
+
     /// The bytes of a file here, if it still has them. The caller bounds the size.
     pub fn read_here(&self, path: &RelPath, content: Content) -> Result<Option<Vec<u8>>> {
         Ok(self.here.read(path, content)?.filter(|bytes| digest_bytes(bytes).id == content.hash))

@@ -22,6 +22,7 @@ use self::message::{Message, Note, Open, Purpose};
 use self::spool::Spool;
 use self::stream::Stream;
 use self::sync::Sync;
+use crate::causal::WriterId;
 use crate::dag::STATE_DIR;
 use crate::folder::apply::Counts;
 use crate::folder::pending::Pending;
@@ -64,6 +65,7 @@ pub struct Report {
     pub sync_id: u64,
     pub here: Side,
     pub there: Side,
+    pub writer_there: Option<WriterId>,
     /// Whether the peer lacks changes of ours, and takes none from us.
     pub refused: bool,
     pub traffic: Traffic,

@@ -20,8 +20,6 @@ use crate::{Error, Result};
 
 /// A round is repeated if files changed under it. A file that never rests must not keep it going.
 const MAX_ROUNDS: usize = 3;
-/// Collecting this many tombstones, and more than there are names left, makes the store worth compacting.
-const WORTH_SHRINKING: u64 = 100_000;
 
 pub struct Sync<'a> {
     party: &'a Party<'a>,
@@ -63,6 +61,7 @@ impl<'a> Sync<'a> {
             self.connection.assign(Task::Serve(view.clone()));
             self.connection.send(&Message::Offer(ours.clone()))?;
             let theirs = self.connection.offer()?;
+            self.report.writer_there = Some(theirs.writer);
             self.report.traffic.round_trips += 1;
             self.party.progress.begin(Phase::Comparing);
             if ours.in_step(&theirs) {
@@ -210,20 +209,15 @@ pub fn finish(party: &Party<'_>, ending: Ending) -> Result<Report> {
     let Ending { report, occasion, sides } = ending;
     let Some([ours, theirs]) = &sides else { return Ok(report) };
     let work = party.work()?;
-    let (collected, left) = work.folder.store.write(Durability::Later, |txn, state| {
-        let collected = conclude(
-            txn,
-            &mut state.ledger,
-            state.author.writer,
-            [(&ours.0, &ours.1), (&theirs.0, &theirs.1)],
-        )?;
-        Ok((collected, state.ledger.tally().entries))
+    let collected = work.folder.store.write(Durability::Later, |txn, state| {
+        conclude(txn, &mut state.ledger, state.author.writer, [(&ours.0, &ours.1), (&theirs.0, &theirs.1)])
     })?;
-    if collected > 0 {
-        work.apply(None, &occasion)?;
-    }
-    if collected > WORTH_SHRINKING.max(left) {
-        work.folder.store.shrink()?;
+    work.sweep(collected, &occasion)?;
+    if report.here.counts.total() > 0
+        && let Err(error) = work.prune_if_due()
+    {
+        // The sync itself is done, and the next one tries again.
+        tracing::warn!("{error}");
     }
     Ok(report)
 }

@@ -1,8 +1,10 @@
 //! Rows of plain bytes in one redb table. A key starts with its table's number, and a value ends with
 //! a checksum, since redb verifies its own only when it repairs.
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
 
 use redb::ReadableTable;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -30,6 +32,8 @@ pub enum Table {
     Holders = 7,
     /// What has been said once already.
     Notices = 8,
+    /// Paths and values of files that rotted, and wait for good bytes.
+    Rotten = 9,
 }
 
 impl Table {
@@ -135,7 +139,7 @@ fn verified<'a>(key: &[u8], stored: &'a [u8]) -> Result<&'a [u8]> {
 pub(super) fn guarded<T, E: Into<redb::Error>>(call: impl FnOnce() -> Result<T, E>) -> Result<T> {
     use std::io::ErrorKind::{InvalidData, UnexpectedEof};
     let failed = |source| Error::Io { action: "use the replica's store".into(), source };
-    match catch_unwind(AssertUnwindSafe(call)).map(|result| result.map_err(Into::into)) {
+    match quietly(call).map(|result| result.map_err(Into::into)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(redb::Error::Io(source))) if !matches!(source.kind(), InvalidData | UnexpectedEof) => {
             Err(failed(source))
@@ -146,4 +150,22 @@ pub(super) fn guarded<T, E: Into<redb::Error>>(call: impl FnOnce() -> Result<T, 
         Ok(Err(other)) => Err(Error::damaged(other)),
         Err(_) => Err(Error::damaged("a page is malformed")),
     }
+}
+
+/// Catches a panic in `call`, and keeps its message from the user. Other panics are printed as ever.
+fn quietly<T>(call: impl FnOnce() -> T) -> std::thread::Result<T> {
+    thread_local!(static EXPECTED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let print = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !EXPECTED.get() {
+                print(panic);
+            }
+        }));
+    });
+    let before = EXPECTED.replace(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(call));
+    EXPECTED.set(before);
+    result
 }

@@ -42,7 +42,7 @@ fn a_lost_store_keeps_the_id_the_peers_and_the_files() {
     let id = a.id();
     a.remove(".puente/store.redb");
     a.write("edited", "2");
-    a.run(&["sync"]).exits(2).complains("run `puente init`");
+    a.run(&["sync"]).exits(2).complains("run `puente verify --repair`");
     a.run(&["init"]).ok().prints("has a new store");
     a.run(&["sync"]).exits(1);
     assert_eq!(a.id(), id);

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses its own part")]
 #![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
 
+mod rot;
 mod run;
 mod server;
 
@@ -90,6 +91,18 @@ impl Folder {
 
     pub fn run(&self, args: &[&str]) -> Run {
         self.start(args).wait()
+    }
+
+    /// Syncs with every peer, and expects this exit code.
+    #[track_caller]
+    pub fn sync(&self, code: i32) {
+        self.run(&["sync"]).exits(code);
+    }
+
+    /// The regular files, as `path=text` in order of path.
+    pub fn listing(&self) -> Vec<String> {
+        let line = |(path, bytes): (PathBuf, Vec<u8>)| format!("{}={}", path.display(), bytes.escape_ascii());
+        self.files().into_iter().map(line).collect()
     }
 
     pub fn id(&self) -> String {

@@ -25,7 +25,7 @@ pub use batch::{Action, Change, Group, Site};
 use crossbeam_channel::Receiver;
 use parking_lot::Mutex;
 pub use place::Counts;
-pub(super) use tidy::recover;
+pub(super) use tidy::{partial_name, recover};
 
 use self::feed::{Closed, Feed, Here};
 use self::needs::Needs;
@@ -186,7 +186,7 @@ impl Pass<'_> {
         placed: &mut Placed,
     ) -> Result<bool> {
         let (work, view) = (self.work, self.work.folder.store.view()?);
-        needs.look_at_home(work.folder, &view, !self.first)?;
+        needs.look_at_home(work.folder, &view, !self.first || self.supplier.is_none())?;
         let stager =
             Stager { work, supplier: self.supplier, setbacks: Mutex::default(), failure: Mutex::default() };
         let (jobs, queued) = crossbeam_channel::bounded(QUEUED_JOBS);

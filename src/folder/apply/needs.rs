@@ -43,7 +43,7 @@ pub struct Needs {
     pub files: u64,
     pub bytes: u64,
     pub large: Vec<Large>,
-    /// The starts of the hashes of the content worth finding.
+    /// The starts of the hashes of the content that is wanted.
     wanted: Vec<u64>,
     leaving: HashMap<u64, Vec<Leaving>>,
     last_dir: Arc<RelPath>,
@@ -69,7 +69,7 @@ impl Needs {
     pub fn note(&mut self, dir: &RelPath, item: &Item, steps: &[Step], setbacks: &Setbacks) {
         self.names += 1;
         for content in steps.iter().filter_map(|step| step.staged()?.value.content()) {
-            self.wanted.extend((content.size >= WORTH_FINDING).then(|| content.hash.short()));
+            self.wanted.extend((content.size > 0).then(|| content.hash.short()));
             if setbacks.missing.contains_key(&content.hash) {
                 continue;
             }
@@ -108,12 +108,17 @@ impl Needs {
             return Ok(());
         }
         let worthwhile = thorough || self.bytes / BYTES_PER_RECORD > view.state.ledger.tally().files;
+        let worth_finding = |content: &Content| thorough || content.size >= WORTH_FINDING;
         if worthwhile && view.any(Table::Checkout, &[])? {
             checkout::beneath(view, &RelPath::ROOT, |dir, records| {
                 for (name, record) in &records {
                     for (copy, shown) in record.places() {
-                        if let Some(hash) =
-                            shown.value().content().map(|c| c.hash.short()).filter(|&hash| self.wants(hash))
+                        if let Some(hash) = shown
+                            .value()
+                            .content()
+                            .filter(worth_finding)
+                            .map(|c| c.hash.short())
+                            .filter(|&hash| self.wants(hash))
                         {
                             self.at_home.entry(hash).or_insert_with(|| Spot::of(&dir, name, copy));
                         }

@@ -9,7 +9,7 @@ use super::place::Placed;
 use crate::Result;
 use crate::dag::{Hash, RelPath, digest};
 use crate::error::Doing;
-use crate::folder::history::{LOG, Log, batch_name, slot_name};
+use crate::folder::history::{LOG, Log, admit, batch_name, batch_numbers, slot_name};
 use crate::folder::spot::Area;
 use crate::folder::sys::{self, Dir, Kind};
 use crate::folder::{Folder, Work};
@@ -37,12 +37,8 @@ pub fn recover(work: &Work<'_>) -> Result<()> {
     }
     for mount in state.all_mounts() {
         let Ok(stage) = folder.area(&mount, Area::Stage) else { continue };
-        for name in stage.names().doing(failed)? {
-            if let Some(number) =
-                str::from_utf8(&name).ok().and_then(|name| u64::from_str_radix(name, 16).ok())
-            {
-                close(folder, &BatchId { number, mount: mount.clone() }).doing(failed)?;
-            }
+        for number in batch_numbers(&stage).doing(failed)? {
+            close(folder, &BatchId { number, mount: mount.clone() }).doing(failed)?;
         }
     }
     Ok(())
@@ -64,7 +60,7 @@ pub fn close(folder: &Folder, id: &BatchId) -> io::Result<()> {
         });
         // Without a whole log there is no telling what was displaced, so everything is kept.
         if read.is_err() {
-            return stage.rename(&name, &folder.ensure_area(&id.mount, Area::History)?, &name);
+            return admit(folder, &stage, id);
         }
     }
     for leftover in batch.names()?.iter().filter(|&name| name != LOG && !kept.contains(name)) {
@@ -75,7 +71,7 @@ pub fn close(folder: &Folder, id: &BatchId) -> io::Result<()> {
         }
     }
     if logged {
-        return stage.rename(&name, &folder.ensure_area(&id.mount, Area::History)?, &name);
+        return admit(folder, &stage, id);
     }
     if batch.find(LOG)?.is_some() {
         batch.remove_file(LOG)?;

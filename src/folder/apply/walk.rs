@@ -8,7 +8,7 @@ use super::setback::{Setback, Setbacks};
 use super::sources::{Choice, Sources};
 use super::stage::{Draft, Source, Stager};
 use crate::causal::Commits;
-use crate::dag::{Domain, Name, RelPath};
+use crate::dag::{Name, RelPath};
 
 use crate::folder::history::slot_name;
 use crate::folder::pending::{Item, Touched};
@@ -252,13 +252,7 @@ impl Walk<'_> {
             .map(|c| c.name)
             .unwrap_or_default();
         let aside = work.rules.copies_aside.then(|| here.mount.clone());
-        // Copies that are kept aside share one directory, and long names are cut, so those also name the path.
-        let ambiguous = aside.is_some() || item.name.as_bytes().len() > 150;
-        let path = if ambiguous {
-            format!("-{:.8}", Domain::Local.hash(dir.join(&item.name).sort_key()))
-        } else {
-            String::new()
-        };
+        let path = CopyName::path_tag(dir, &item.name, aside.is_some());
         let candidate = |attempt: u32| {
             let again = if attempt == 1 { String::new() } else { format!("-{attempt}") };
             let tag = format!("{:.4}{path}{again}", version.value.id());

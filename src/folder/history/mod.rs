@@ -3,14 +3,26 @@
 //! A placed batch is a directory in `.puente/history`. It holds a log, and each displaced file under
 //! the number of its slot. Nothing here depends on the store, so history outlives a damaged one.
 
+mod prune;
+mod read;
+pub mod rewind;
+mod usage;
+
 use std::io;
 
+pub use prune::Pruned;
+pub use read::{Episode, Kept, Logged};
+
+use self::usage::Usage;
+use super::Folder;
 use super::record::CopyName;
 use super::sequence::{SequenceReader, SequenceWriter};
+use super::spot::Area;
 use super::sys::Dir;
 use crate::dag::cbor::cbor_struct;
-use crate::dag::{Name, RelPath};
+use crate::dag::{Domain, Name, RelPath};
 use crate::ledger::{Version, VersionId};
+use crate::store::BatchId;
 
 pub const LOG: &[u8] = b"log";
 
@@ -19,7 +31,7 @@ pub const LOG: &[u8] = b"log";
 pub struct Occasion {
     /// Microseconds since the Unix epoch when it began.
     pub id: u64,
-    /// The peer's name, or the command's.
+    /// The peer's name, or the command's in parentheses.
     pub peer: String,
 }
 cbor_struct!(Occasion { id, peer });
@@ -28,6 +40,16 @@ impl Occasion {
     pub fn now(peer: &str) -> Self {
         Self { id: micros_now(), peer: peer.to_owned() }
     }
+
+    /// For a command that changes the folder by itself. No peer can have such a name.
+    pub fn command(name: &str) -> Self {
+        Self::now(&format!("({name})"))
+    }
+}
+
+/// What people call the occasion with this id. Times begin alike, so they would make poor prefixes.
+pub fn label(occasion: u64) -> String {
+    format!("{:.12}", Domain::Local.hash(&occasion.to_be_bytes()))
 }
 
 pub fn micros_now() -> u64 {
@@ -55,6 +77,24 @@ pub type Events = (RelPath, Vec<Event>);
 /// A batch's directory is named by its number, so names sort by age.
 pub fn batch_name(number: u64) -> Vec<u8> {
     format!("{number:016x}").into_bytes()
+}
+
+/// The numbers of the batches in the stage or in history, oldest first.
+pub fn batch_numbers(area: &Dir) -> io::Result<Vec<u64>> {
+    let mut numbers = Vec::new();
+    let number =
+        |name: &[u8]| u64::from_str_radix(str::from_utf8(name).ok().filter(|it| it.len() == 16)?, 16).ok();
+    area.list(|name| numbers.extend(number(name)))?;
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+/// Moves a batch from the stage to history.
+pub(super) fn admit(folder: &Folder, stage: &Dir, id: &BatchId) -> io::Result<()> {
+    let (history, name) = (folder.ensure_area(&id.mount, Area::History)?, batch_name(id.number));
+    // First, since a count that is too high is put right before anything is pruned for it.
+    Usage::add(&history, &stage.child(&name)?);
+    stage.rename(&name, &history, &name)
 }
 
 pub fn slot_name(slot: u32) -> Vec<u8> {

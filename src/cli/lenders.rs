@@ -1,0 +1,58 @@
+//! Asking peers for files without syncing, so that nothing else changes on either side.
+
+use std::ffi::OsString;
+
+use super::meeting::Meeting;
+use super::route::Route;
+use super::{Context, Exit, Failure, Stop};
+use crate::Result;
+use crate::folder::Work;
+use crate::folder::supply::Supplier;
+use crate::ledger::Tree;
+use crate::replica::Replica;
+
+pub struct Lenders<'a> {
+    context: &'a Context<'a>,
+    replica: Replica,
+    routes: Vec<Route>,
+}
+
+impl<'a> Lenders<'a> {
+    /// The peers in `given`, or else all that have an address. We take nothing from a read-only one
+    /// unless it is named.
+    pub fn new(context: &'a Context<'a>, replica: &Replica, given: &[OsString]) -> Result<Self, Failure> {
+        let peers = replica.peers()?;
+        let listed =
+            peers.iter().filter(|peer| given.is_empty() && peer.location.is_some() && !peer.read_only);
+        let routes =
+            given.iter().map(|word| Route::resolve(context, &peers, word)).chain(listed.map(Route::to));
+        Ok(Self { context, replica: replica.clone(), routes: routes.collect::<Result<_, _>>()? })
+    }
+
+    /// Gives `borrow` one peer's ledger and files after another, until it says that it has all it needs.
+    /// If it never does, the peers that failed are reported. The replica must not be held.
+    pub fn ask(
+        &self,
+        mut borrow: impl FnMut(&Work<'_>, Tree<'_>, Option<&dyn Supplier>) -> Result<bool>,
+    ) -> Result<Exit, Stop> {
+        let mut failures = Vec::new();
+        for route in &self.routes {
+            let meeting = self.meet(route.clone());
+            match meeting.and_then(|meeting| Ok(meeting.borrow(self.context, &mut borrow)?)) {
+                Ok(true) => return Ok(Exit::Done),
+                Ok(false) => {}
+                Err(Stop::Failed(failure)) => failures.push(failure),
+                Err(served) => return Err(served),
+            }
+        }
+        Ok(failures.iter().map(|failure| failure.report(self.context.console)).max().unwrap_or(Exit::Done))
+    }
+
+    fn meet(&self, route: Route) -> Result<Meeting, Stop> {
+        if let Route::Directory(path) = &route {
+            // An unmounted disk would otherwise pass for a peer that has nothing.
+            Replica::at(path).map_err(|error| Failure::from(error).exit(Exit::Unreachable))?;
+        }
+        Meeting::by(self.context, self.replica.path(), route)
+    }
+}
