@@ -45,4 +45,9 @@ impl Storage for Memory {
         self.touched.insert(at.clone());
         Ok(())
     }
+
+    fn clear_ledger(&mut self) -> Result<()> {
+        *self = Self::default();
+        Ok(())
+    }
 }

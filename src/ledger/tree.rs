@@ -36,6 +36,8 @@ pub trait Storage: Nodes + Commits {
     fn put_commit(&mut self, commit: &Commit) -> Result<()>;
     /// Notes that entries at this position have changed.
     fn touch(&mut self, at: &Position) -> Result<()>;
+    /// Drops every node, commit and touched position.
+    fn clear_ledger(&mut self) -> Result<()>;
 }
 
 /// Runs one level of a recursion that is as deep as a path.

@@ -230,7 +230,7 @@ fn check(node: &Node, at: &Position, claimed: Option<Tally>) -> Result<(), Inval
 }
 
 /// Notes that a member which is taking part has merged `vector`.
-fn acknowledge(
+pub(super) fn acknowledge(
     storage: &impl Storage,
     ledger: &mut Ledger,
     writer: WriterId,

@@ -12,6 +12,7 @@ pub mod spool;
 mod stall;
 pub mod stream;
 mod sync;
+pub mod terms;
 
 pub use compare::{Comparison, Verdict};
 pub use connection::{Traffic, refuse};

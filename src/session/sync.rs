@@ -7,15 +7,16 @@ use super::gather::{Gathered, Need, conclude, gather};
 use super::message::{Done, Message, Note, Offer, Open, Purpose};
 use super::offer::Served;
 use super::provider::Task;
+use super::terms::Terms;
 use super::{Party, Report, Side};
-use crate::causal::{Commit, Vector};
+use crate::causal::{Commit, WriterId};
 use crate::folder::apply::Applied;
 use crate::folder::history::Occasion;
 use crate::folder::pending::pending_in;
 use crate::folder::scan::Scanned;
-use crate::folder::{Cause, Notice, Phase, new_author};
+use crate::folder::{Cause, Notice, Phase, random};
 use crate::ledger::Ledger;
-use crate::store::{Durability, Rows, State, Table, Trust, Txn, View};
+use crate::store::{Durability, Rows, Table, View};
 use crate::{Error, Result};
 
 /// A round is repeated if files changed under it. A file that never rests must not keep it going.
@@ -70,12 +71,12 @@ impl<'a> Sync<'a> {
                 return Ok(self.end(None));
             }
             let syncs = self.open.purpose == Purpose::Sync;
-            let (we_adopt, they_adopt) = (syncs && ours.adopts(&theirs), syncs && theirs.adopts(&ours));
+            let terms = Terms { ours: &ours, theirs: &theirs, syncs };
             // Such a round does not count, so it must not come twice.
-            if (we_adopt || they_adopt) && std::mem::replace(&mut adopted, true) {
+            if terms.is_adoption() && std::mem::replace(&mut adopted, true) {
                 return Err(Error::protocol("it gives up its ledger again"));
             }
-            let done = self.round(view, &ours, &theirs, (we_adopt, they_adopt))?;
+            let done = self.round(view, terms)?;
             self.connection.send(&Message::Done(done.clone()))?;
             let their_done = self.connection.done()?;
             self.report.traffic.round_trips +=
@@ -84,10 +85,9 @@ impl<'a> Sync<'a> {
             (self.report.here.conflicts, self.report.there.conflicts) =
                 (done.conflicts, their_done.conflicts);
             self.report.refused = !theirs.takes && !their_done.covers;
-            rounds += usize::from(!we_adopt && !they_adopt);
+            rounds += usize::from(!terms.is_adoption());
             let both_take = ours.takes && theirs.takes;
-            if !(we_adopt
-                || they_adopt
+            if !(terms.is_adoption()
                 || (syncs && rounds < MAX_ROUNDS && worth_another(&done, &their_done, both_take)))
             {
                 return Ok(self.end((syncs && ours.takes).then_some([(ours, done), (theirs, their_done)])));
@@ -97,28 +97,26 @@ impl<'a> Sync<'a> {
         }
     }
 
-    fn round(
-        &mut self,
-        view: Arc<View>,
-        ours: &Offer,
-        theirs: &Offer,
-        (we_adopt, they_adopt): (bool, bool),
-    ) -> Result<Done> {
-        let covers = view.state.ledger.lineage(&*view).knows_all(&theirs.vector)?;
-        if theirs.takes && !we_adopt {
-            let vector = if they_adopt { Vector::default() } else { theirs.vector.clone() };
-            self.connection.assign(Task::Push { vector, with_members: ours.gossip != theirs.gossip });
+    fn round(&mut self, view: Arc<View>, terms: Terms<'_>) -> Result<Done> {
+        let covers = view.state.ledger.lineage(&*view).knows_all(&terms.theirs.vector)?;
+        if terms.introduces() {
+            self.party
+                .work()?
+                .folder
+                .store
+                .write(Durability::Now, |txn, state| terms.introduce(txn, state))?;
         }
-        let mut ledger = view.state.ledger.clone();
-        if ours.takes && !they_adopt {
-            let served = Served::from(&*view);
-            let need = if we_adopt { Need::Everything } else { Need::to_merge(&served, ours, theirs)? };
-            let gathered = gather(&served, theirs, need, self.party.spool(), &mut { self.connection })?;
-            ledger = self.merge(&gathered, need, we_adopt)?;
+        if let Some((vector, with_members)) = terms.push() {
+            self.connection.assign(Task::Push { vector, with_members });
+        }
+        let (mut ledger, served) = (view.state.ledger.clone(), Served::from(&*view));
+        if let Some(need) = terms.need(&served)? {
+            let gathered = gather(&served, terms.theirs, need, self.party.spool(), &mut { self.connection })?;
+            ledger = self.merge(&gathered, need, terms)?;
         }
         drop(view);
         let mut applied = Applied::default();
-        if self.open.purpose == Purpose::Sync && !we_adopt && !they_adopt {
+        if terms.syncs && !terms.is_adoption() {
             self.party.progress.enter(Phase::Transferring);
             applied = self.party.work()?.apply(Some(self.connection), &self.occasion)?;
         }
@@ -141,7 +139,7 @@ impl<'a> Sync<'a> {
     }
 
     /// Returns the ledger that comes of it.
-    fn merge(&mut self, gathered: &Gathered<'_>, need: Need, adopt: bool) -> Result<Ledger> {
+    fn merge(&mut self, gathered: &Gathered<'_>, need: Need, terms: Terms<'_>) -> Result<Ledger> {
         let dry = self.open.purpose == Purpose::DryRun;
         let durability = match need {
             _ if dry => Durability::Never,
@@ -150,10 +148,7 @@ impl<'a> Sync<'a> {
         };
         let work = self.party.work()?;
         let (ledger, forks, planned) = work.folder.store.write(durability, |txn, state| {
-            // Another session may have met someone since the offer.
-            if adopt && state.ledger.members.0.is_empty() {
-                give_up_ledger(txn, state)?;
-            }
+            terms.make_way(txn, state, WriterId(random()?))?;
             let forks = gathered.absorb(txn, &mut state.ledger, &state.author)?;
             state.deleted = 0;
             let planned = if dry { pending_in(txn, state.ledger.root.as_ref())? } else { Vec::new() };
@@ -194,14 +189,6 @@ impl<'a> Sync<'a> {
 fn worth_another(a: &Done, b: &Done, both_take: bool) -> bool {
     let may_hold_it_now = |asker: &Done, holder: &Done| asker.lacking && holder.counts.total() > 0;
     a.stale || b.stale || may_hold_it_now(a, b) || may_hold_it_now(b, a) || (both_take && a.root != b.root)
-}
-
-/// Nobody has heard of these commits, and with a new writer id nobody can mistake them for later ones.
-fn give_up_ledger(txn: &mut Txn<'_>, state: &mut State) -> Result<()> {
-    [Table::Nodes, Table::Commits, Table::Touched].into_iter().try_for_each(|table| txn.clear(table))?;
-    (state.ledger, state.author, state.trust) =
-        (Ledger::default(), new_author(&state.author.name)?, Trust::Adopting);
-    Ok(())
 }
 
 /// What is left to do here once the peer has gone: acknowledge, collect, and trim history.

@@ -75,4 +75,8 @@ impl Storage for Txn<'_> {
     fn touch(&mut self, at: &Position) -> Result<()> {
         self.put(Table::Touched, &position_key(at), &[])
     }
+
+    fn clear_ledger(&mut self) -> Result<()> {
+        [Table::Nodes, Table::Commits, Table::Touched].into_iter().try_for_each(|table| self.clear(table))
+    }
 }

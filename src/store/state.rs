@@ -59,6 +59,12 @@ impl State {
         }
     }
 
+    /// False from when a ledger is given up until the next scan. The records then show versions that the
+    /// new ledger has never heard of, and an apply would take them for superseded.
+    pub fn may_apply(&self) -> bool {
+        self.trust != Trust::Adopting
+    }
+
     /// The root and the mount points whose `.puente` may hold batches.
     pub fn all_mounts(&self) -> impl Iterator<Item = RelPath> {
         [RelPath::ROOT].into_iter().chain(self.mounts.iter().cloned())

@@ -14,8 +14,11 @@ use rig::forgery::Forgery;
 use rig::mock::Mock;
 use rig::{ROLES, Replica, Role};
 
+/// It has synced before, since a replica lists itself as a member before its first push to anyone.
 fn victim() -> Replica {
-    Replica::new("victim", &[("notes.txt", "mine"), ("dir/inner.txt", "also mine")])
+    let victim = Replica::new("victim", &[("notes.txt", "mine"), ("dir/inner.txt", "also mine")]);
+    victim.sync(&Replica::new("friend", &[]));
+    victim
 }
 
 fn sync_with(victim: &Replica, role: Role, forgery: &Forgery) -> puente::Result<Report> {

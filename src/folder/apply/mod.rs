@@ -64,6 +64,9 @@ impl Work<'_> {
     /// Changes the disk to show the ledger, as far as the content is at home or `supplier` has it.
     /// After an error, all that had arrived is in place or kept for the next run.
     pub fn apply(&self, supplier: Option<&dyn Supplier>, occasion: &Occasion) -> Result<Applied> {
+        if !self.folder.store.view()?.state.may_apply() {
+            return Ok(Applied::default());
+        }
         let (mut setbacks, mut placed) = (Setbacks::default(), Placed::default());
         let (mut pass, mut busy, mut retried_names) = (0, true, false);
         loop {

@@ -295,7 +295,7 @@ impl<'a> Examiner<'a> {
 }
 
 /// `copies` holds what was found at each of the record's copies.
-fn judge(belief: Belief, name: Name, record: Record, main: Found, copies: Vec<Found>) -> Option<Finding> {
+pub fn judge(belief: Belief, name: Name, record: Record, main: Found, copies: Vec<Found>) -> Option<Finding> {
     let mut judgements = Vec::new();
     judgements
         .extend(belief.judge(record.main.as_ref(), main, Some(Shown::absent())).map(|judged| (None, judged)));

@@ -8,9 +8,11 @@ mod listing;
 mod look;
 mod walk;
 
+pub use belief::{Belief, is_intact};
+pub use examine::{Finding, judge};
 pub use guard::Guard;
+pub use look::Found;
 
-use self::belief::Belief;
 use self::commit::Committer;
 use self::walk::{Task, Walker};
 use super::{Notice, Problem, Work, sys};

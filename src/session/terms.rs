@@ -1,0 +1,77 @@
+//! What each side does in a round. Both work it out alike from the two offers. No I/O.
+
+use super::gather::{Need, acknowledge};
+use super::message::Offer;
+use super::offer::Served;
+use crate::causal::{Author, Vector, WriterId};
+use crate::ledger::{Ledger, Storage};
+use crate::store::{State, Trust};
+use crate::{Error, Result};
+
+/// The terms of one round, from our side.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    pub ours: &'a Offer,
+    pub theirs: &'a Offer,
+    /// False in a dry run.
+    pub syncs: bool,
+}
+
+impl Terms<'_> {
+    fn we_adopt(&self) -> bool {
+        self.syncs && self.ours.adopts(self.theirs)
+    }
+
+    fn they_adopt(&self) -> bool {
+        self.syncs && self.theirs.adopts(self.ours)
+    }
+
+    /// Such a round changes no disk. Both sides scan again, and another round follows.
+    pub fn is_adoption(&self) -> bool {
+        self.we_adopt() || self.they_adopt()
+    }
+
+    /// The vector to push our news against, and whether our members go along. `None` if nothing is pushed.
+    pub fn push(&self) -> Option<(Vector, bool)> {
+        let vector = || if self.they_adopt() { Vector::default() } else { self.theirs.vector.clone() };
+        (self.theirs.takes && !self.we_adopt()).then(|| (vector(), self.ours.gossip != self.theirs.gossip))
+    }
+
+    /// How much of their snapshot to gather. `None` if they push nothing.
+    pub fn need(&self, ours: &Served<'_>) -> Result<Option<Need>> {
+        if self.we_adopt() {
+            return Ok(Some(Need::Everything));
+        }
+        let takes = self.ours.takes && !self.they_adopt();
+        takes.then(|| Need::to_merge(ours, self.ours, self.theirs)).transpose()
+    }
+
+    /// Whether this is the first that anyone will remember of us. If so, [`Self::introduce`] must be
+    /// durable before the push.
+    pub fn introduces(&self) -> bool {
+        self.syncs && !self.ours.met && !self.we_adopt()
+    }
+
+    /// Makes us a member, so that this ledger and writer are never given up. The peer may keep our versions
+    /// although we merge nothing from it, and only this ledger can tell it of their edits and deletions.
+    /// Its tombstones will also wait for this writer.
+    pub fn introduce(&self, storage: &impl Storage, state: &mut State) -> Result<()> {
+        // Another session has given up the ledger that was offered.
+        if state.author.writer != self.ours.writer {
+            return Err(Error::Cancelled);
+        }
+        acknowledge(storage, &mut state.ledger, self.ours.writer, &self.ours.name, &Vector::default())
+    }
+
+    /// Gives up our ledger if we adopt theirs. Nobody has heard of its commits, and as the writer
+    /// `successor` we make none that could be mistaken for them.
+    pub fn make_way(&self, storage: &mut impl Storage, state: &mut State, successor: WriterId) -> Result<()> {
+        // Another session may have met someone since the offer.
+        if self.we_adopt() && state.ledger.members.0.is_empty() {
+            storage.clear_ledger()?;
+            state.author = Author { writer: successor, name: state.author.name.clone(), last: None };
+            (state.ledger, state.trust) = (Ledger::default(), Trust::Adopting);
+        }
+        Ok(())
+    }
+}
