@@ -11,6 +11,10 @@ check:
 test *args:
     cargo test {{ args }}
 
+# Play a million simulated histories on all cores. `just soak 5000 real_folders` uses real ones.
+soak histories="1000000" on="model_disks":
+    PUENTE_HISTORIES={{ histories }} cargo test --release --test simulation histories_on_{{ on }} -- --nocapture
+
 # Time chunking, hashing, scan, merge and a whole sync.
 bench *args:
     cargo bench --bench puente -- {{ args }}
