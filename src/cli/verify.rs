@@ -79,7 +79,7 @@ impl Args {
         let (folder, rules) = (&held.folder, held.replica.rules()?);
         let checked = context.with_progress(|| {
             // Before anything is written to it.
-            check_store(&folder.store.view()?)?;
+            check_store(&folder.store)?;
             let work = folder.work(&rules, context.progress)?;
             let verified = work.check_files()?;
             let mut findings =

@@ -50,6 +50,7 @@ pub fn holdouts(view: &View) -> Result<Vec<Holdout>> {
 impl Work<'_> {
     /// Collects tombstones, prunes history and shrinks the store.
     pub fn gc(&self) -> Result<Collected> {
+        self.folder.store.check_pages()?;
         let (history, tombstones) = (self.prune()?, self.collect("gc")?);
         self.drop_orphans()?;
         self.folder.store.shrink().map(|()| Collected { tombstones, history })

@@ -16,7 +16,7 @@ use super::sys::{self, Dir};
 use super::{Cause, Phase, Problem, Work};
 use crate::dag::{Hash, Recipe, RelPath, digest};
 use crate::ledger::{Content, Position, Storage, Value, audit};
-use crate::store::{self, Durability, Rows, Table, View, decode};
+use crate::store::{self, Durability, Rows, Store, Table, View, decode};
 use crate::{Error, Result};
 
 /// Files are read in runs of about this many pages of records, which bounds memory.
@@ -55,7 +55,9 @@ fn rotten_key(path: &RelPath, found: &Value) -> Vec<u8> {
 }
 
 /// Reads every row, and fails with `Damaged` unless all is as it was written.
-pub fn check_store(view: &View) -> Result<()> {
+pub fn check_store(store: &Store) -> Result<()> {
+    store.check_pages()?;
+    let view = &store.view()?;
     let ledger = &view.state.ledger;
     let mut commits = HashSet::new();
     for writer in ledger.vector.writers() {

@@ -141,8 +141,20 @@ impl Store {
         result
     }
 
+    /// Checks redb's own pages, which hold what no row does, such as the free space. It is skipped
+    /// while a view is open.
+    pub fn check_pages(&self) -> Result<()> {
+        let sound = guarded(|| match self.database.write().check_integrity() {
+            Err(redb::DatabaseError::TransactionInProgress) => Ok(true),
+            other => other,
+        })?;
+        if sound { Ok(()) } else { Err(Error::damaged("a page does not match its checksum")) }
+    }
+
     /// Gives free space back to the file system, unless a view is open.
     pub fn shrink(&self) -> Result<()> {
+        // Compacting a damaged file may never end.
+        self.check_pages()?;
         self.release()?;
         guarded(|| match self.database.write().compact(redb::CompactionMode::Maximum) {
             Err(redb::CompactionError::TransactionInProgress) => Ok(()),
