@@ -100,15 +100,16 @@ impl<T: HasTable> Rows for T {
     fn get(&self, table: Table, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let key = table.key(key);
         let row = guarded(|| self.table().get(&key[..]))?;
-        row.map(|row| verified(&key, row.value()).map(Vec::from)).transpose()
+        row.map(|row| verified(&key, bytes(&row)?).map(Vec::from)).transpose()
     }
 
     fn scan(&self, table: Table, prefix: &[u8], first: &[u8], visit: Visit<'_>) -> Result<()> {
         let (prefix, first) = (table.key(prefix), table.key(first));
         let mut rows = guarded(|| self.table().range(&first[..]..))?;
         while let Some((key, value)) = guarded(|| rows.next().transpose())?
-            && key.value().starts_with(&prefix)
-            && visit(&key.value()[1..], verified(key.value(), value.value())?)?.is_continue()
+            && let key = bytes(&key)?
+            && key.starts_with(&prefix)
+            && visit(&key[1..], verified(key, bytes(&value)?)?)?.is_continue()
         {}
         Ok(())
     }
@@ -116,8 +117,13 @@ impl<T: HasTable> Rows for T {
     fn floor(&self, table: Table, prefix: &[u8], last: &[u8]) -> Result<Option<Vec<u8>>> {
         let (prefix, last) = (table.key(prefix), table.key(last));
         let row = guarded(|| self.table().range(&prefix[..]..=&last[..])?.next_back().transpose())?;
-        Ok(row.map(|(key, _)| key.value()[1..].to_vec()))
+        row.map(|(key, _)| Ok(bytes(&key)?.get(1..).unwrap_or_default().to_vec())).transpose()
     }
+}
+
+/// Even this slices a page by offsets that are read from it.
+fn bytes<'a>(stored: &'a redb::AccessGuard<'_, Bytes>) -> Result<&'a [u8]> {
+    guarded(|| Ok::<_, redb::Error>(stored.value()))
 }
 
 fn checksum(key: &[u8], value: &[u8]) -> [u8; 8] {
