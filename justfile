@@ -25,3 +25,9 @@ fuzz target seconds="600":
     cp Cargo.lock tests/fuzz/
     cargo fuzz run --fuzz-dir tests/fuzz --sanitizer none --codegen-units 16 {{ target }} -- \
         -max_total_time={{ seconds }} -timeout=60 -max_len=8192
+
+# Time Puente beside rsync and Unison on a source tree and a large file. Needs root.
+[positional-arguments]
+bench-peers tree *options:
+    cargo build --release
+    python3 -B benches/peers/compare.py "$@"
