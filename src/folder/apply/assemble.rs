@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use super::direct::DirectWriter;
+use super::heritage::Heritage;
 use super::layout::{Origin, Segment, layout};
 use super::setback::Setback;
 use super::stage::expand;
@@ -41,6 +42,7 @@ impl Assembly {
         recipe: Recipe,
         donors: Vec<Donor>,
     ) -> io::Result<(Self, Vec<Segment>)> {
+        Heritage::clear(&area)?;
         let file = area.open_for_update(&name)?;
         let resumed = sys::stat(&file)?.print.size > 0;
         let cloned = !resumed && donors.first().is_some_and(|donor| sys::reflink(&file, &donor.file));

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+use super::heritage::Heritage;
 use crate::dag::cbor::{cbor_enum, cbor_struct};
 use crate::dag::{Name, RelPath};
 use crate::folder::Folder;
@@ -99,6 +100,7 @@ impl Batch {
         let (stage, name) = (folder.ensure_area(&id.mount, Area::Stage)?, batch_name(id.number));
         stage.make_dir(&name, 0o700)?;
         let dir = stage.child(&name)?;
+        Heritage::clear(&dir)?;
         let mut writer = SequenceWriter::create(&dir, PLAN)?;
         writer.push(occasion)?;
         let plan = Plan { writer: Ok(writer), next: 0, early: BTreeMap::new(), actions: 0 };

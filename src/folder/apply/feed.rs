@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender};
 
 use super::batch::{Batch, Site};
+use super::heritage::Heritage;
 use super::stage::{Draft, GroupJob, Job, Permit, Share, Stager};
 use crate::dag::RelPath;
 use crate::error::Doing;
@@ -35,6 +36,8 @@ pub struct Here {
     pub mount: RelPath,
     /// If it is new: the batch that stages it, and where in that batch's directory.
     pub hidden: Option<(u64, RelPath)>,
+    /// For what is new in it.
+    pub heritage: Arc<Heritage>,
 }
 
 /// A batch that takes no more changes. It is staged once `unfinished` has no senders.
@@ -54,6 +57,7 @@ struct Open {
 struct Gathering {
     site: Site,
     hidden: Option<RelPath>,
+    heritage: Arc<Heritage>,
     drafts: Vec<Draft>,
     pieces: Vec<Piece>,
     bytes: u64,
@@ -128,18 +132,28 @@ impl<'a> Feed<'a> {
     /// `pieces` are to be asked for.
     pub fn push(
         &mut self,
-        site: &Site,
+        here: &Here,
         hidden: Option<RelPath>,
         draft: Draft,
         pieces: Vec<Piece>,
         bytes: u64,
     ) -> Result<()> {
         let asked: u64 = pieces.iter().map(|piece| piece.len).sum();
-        if self.group.as_ref().is_some_and(|group| group.site != *site || group.bytes + asked > GROUP_BYTES) {
+        if self
+            .group
+            .as_ref()
+            .is_some_and(|group| group.site != here.site || group.bytes + asked > GROUP_BYTES)
+        {
             self.send_group()?;
         }
-        let new =
-            || Gathering { site: site.clone(), hidden, drafts: Vec::new(), pieces: Vec::new(), bytes: 0 };
+        let new = || Gathering {
+            site: here.site.clone(),
+            hidden,
+            heritage: here.heritage.clone(),
+            drafts: Vec::new(),
+            pieces: Vec::new(),
+            bytes: 0,
+        };
         let group = self.group.get_or_insert_with(new);
         group.drafts.push(draft);
         group.pieces.extend(pieces);
@@ -156,10 +170,10 @@ impl<'a> Feed<'a> {
 
     fn send_group(&mut self) -> Result<()> {
         let (Some(group), Some(open)) = (self.group.take(), &mut self.open) else { return Ok(()) };
-        let Gathering { site, hidden, drafts, pieces, .. } = group;
+        let Gathering { site, hidden, heritage, drafts, pieces, .. } = group;
         let (dir, share, ticket) = (site.path.clone(), open.share.clone(), open.tickets);
         open.tickets += 1;
-        self.send(dir, pieces, Job::Group(GroupJob { share, ticket, site, hidden, drafts }))
+        self.send(dir, pieces, Job::Group(GroupJob { share, ticket, site, hidden, heritage, drafts }))
     }
 
     /// Asks for `pieces`, if any, and queues the job that takes the answer.

@@ -8,6 +8,7 @@ mod assemble;
 mod batch;
 mod direct;
 mod feed;
+mod heritage;
 mod layout;
 mod needs;
 mod place;
@@ -28,6 +29,7 @@ pub use place::Counts;
 pub(super) use tidy::{partial_name, recover};
 
 use self::feed::{Closed, Feed, Here};
+use self::heritage::Heritage;
 use self::needs::Needs;
 use self::place::Placed;
 use self::setback::Setbacks;
@@ -227,7 +229,8 @@ impl Pass<'_> {
         let keeps_deleted = self.first && needs.files > 0;
         let sources = Sources::new(stager, view, setbacks, needs);
         let mut walk = Walk { stager, view, setbacks, feed, sources, keeps_deleted, busy: false };
-        let here = Here { site, mount: RelPath::ROOT, hidden: None };
+        let heritage = Heritage::of_directory(&self.work.folder.root).doing(|| "read the folder")?;
+        let here = Here { site, mount: RelPath::ROOT, hidden: None, heritage: Arc::new(heritage) };
         let walked = walk.directory(&RelPath::ROOT, Some(&here), view.state.ledger.root.as_ref(), touched);
         let closed = walk.feed.close();
         walked.and(closed).map(|()| walk.busy)

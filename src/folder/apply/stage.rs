@@ -1,5 +1,6 @@
 //! Staging: workers check bytes against their hash, write them under `.puente` and set their attributes.
 
+use std::cell::LazyCell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::assemble::Assembly;
 use super::batch::{Action, Batch, Change, Site};
+use super::heritage::Heritage;
 use super::layout::{Origin, Segment};
 use super::setback::{Setback, Setbacks};
 use crate::dag::{RelPath, delta, digest_bytes};
@@ -66,6 +68,7 @@ pub struct GroupJob {
     pub site: Site,
     /// Where the site is within the batch's directory, if it is new and not placed yet.
     pub hidden: Option<RelPath>,
+    pub heritage: Arc<Heritage>,
     pub drafts: Vec<Draft>,
 }
 
@@ -147,7 +150,8 @@ impl Stager<'_> {
     }
 
     fn stage_group(&self, job: GroupJob, parts: &mut &[u8], buffer: &mut Vec<u8>) {
-        let GroupJob { share, ticket, site, hidden, drafts } = job;
+        let GroupJob { share, ticket, site, hidden, heritage, drafts } = job;
+        let placed = LazyCell::new(|| self.work.folder.root.descend(&site.path));
         let hidden = hidden.map(|path| share.batch.dir.descend(&path));
         let mut changes = Vec::with_capacity(drafts.len());
         for Draft { mut change, sources } in drafts {
@@ -162,10 +166,16 @@ impl Stager<'_> {
                     (None, _) => (Err(Cause::Interrupted.into()), &[][..]),
                 };
                 let mode = if copy.is_some() { COPY_MODE } else { shown.version.mode };
+                let replaces = copy.is_none() && change.record.value().and_then(Value::content).is_some();
+                // If the old file cannot be read, it will not be replaced either.
+                let kept = replaces
+                    .then(|| Heritage::of_file(placed.as_ref().ok()?, change.name.as_bytes()).ok())
+                    .flatten();
                 let target = |dir| Target {
                     dir,
                     name,
                     mode,
+                    heritage: kept.as_ref().unwrap_or(&heritage),
                     mtime: shown.value().content().map(|_| shown.version.mtime),
                 };
                 match dir.and_then(|dir| self.stage(&target(dir), shown.value(), source, received, buffer)) {
@@ -242,6 +252,7 @@ struct Target<'a> {
     name: &'a [u8],
     mode: u16,
     mtime: Option<Timestamp>,
+    heritage: &'a Heritage,
 }
 
 impl Target<'_> {
@@ -257,17 +268,12 @@ impl Target<'_> {
 
     fn symlink(&self, link: &[u8]) -> io::Result<Fingerprint> {
         self.dir.make_symlink(self.name, link)?;
-        self.or_remove(self.dir.stat(self.name).map(|stat| stat.print))
+        self.or_remove(self.heritage.bestow_on_link(self.dir, self.name).map(|stat| stat.print))
     }
 
     fn set_attributes(&self, file: &File) -> io::Result<Fingerprint> {
         self.mtime.map_or(Ok(()), |mtime| sys::set_mtime(file, mtime))?;
-        let stat = sys::stat(file)?;
-        if stat.print.mode == self.mode {
-            return Ok(stat.print);
-        }
-        sys::set_mode(file, &stat, self.mode)?;
-        sys::stat(file).map(|stat| stat.print)
+        self.heritage.bestow(file, self.mode).map(|stat| stat.print)
     }
 
     fn or_remove(&self, staged: io::Result<Fingerprint>) -> io::Result<Fingerprint> {

@@ -1,7 +1,10 @@
 //! One pass over the touched part of the folder, depth first, turning each name's steps into a change.
 
+use std::sync::Arc;
+
 use super::batch::{Action, Batch, Change, Site};
 use super::feed::{Feed, Here, MAX_FILES_PER_CHANGE};
+use super::heritage::Heritage;
 use super::needs::is_plain_deletion;
 use super::place::OWNER_ALL;
 use super::setback::{Setback, Setbacks};
@@ -95,18 +98,19 @@ impl Walk<'_> {
             let inside = if let Outcome::Entered(inside) = &outcome { Some(inside) } else { None };
             return Ok(self.directory(&path, inside, link, touched)? && !matches!(outcome, Outcome::Left));
         };
-        if let Some(volume) = shown.volume {
-            let mounted = self.stager.work.folder.root.descend(&path).and_then(sys::stat);
-            if !mounted.is_ok_and(|stat| lasting_identity(&[stat]) == volume) {
-                self.fail(path, &Value::Directory, Cause::Unmounted.into());
+        let heritage = match self.open(&path, shown) {
+            Ok(heritage) => Arc::new(heritage),
+            Err(cause) => {
+                self.fail(path, &Value::Directory, cause.into());
                 return Ok(false);
             }
-        }
+        };
         let mount = if shown.volume.is_some() { path.clone() } else { parent.mount.clone() };
         let mut inside = Here {
             site: Site { path: path.clone(), inode: shown.print.inode, mode: shown.version.mode },
             mount,
             hidden: None,
+            heritage,
         };
         if !item.entry.is_directory() {
             return Ok(self.directory(&path, Some(&inside), link, touched)?
@@ -116,6 +120,19 @@ impl Walk<'_> {
         inside.site.mode = item.entry.register.mode(&Value::Directory).unwrap_or(inside.site.mode);
         self.name(dir, here, item)?;
         self.directory(&path, Some(&inside), link, touched)
+    }
+
+    /// Checks that a recorded directory is still on its file system, and reads what it passes on.
+    fn open(&self, path: &RelPath, shown: &Shown) -> Result<Heritage, Cause> {
+        let dir = self.stager.work.folder.root.descend(path);
+        let is_mounted = |volume| {
+            dir.as_ref().is_ok_and(|dir| sys::stat(dir).is_ok_and(|stat| lasting_identity(&[stat]) == volume))
+        };
+        if !shown.volume.is_none_or(is_mounted) {
+            return Err(Cause::Unmounted);
+        }
+        // One that cannot be opened may still have a mode to take. Any change within it fails by itself.
+        dir.map_or(Ok(Heritage::default()), |dir| Ok(Heritage::of_directory(&dir)?))
     }
 
     fn fail(&mut self, path: RelPath, value: &Value, setback: Setback) -> Outcome {
@@ -194,18 +211,21 @@ impl Walk<'_> {
             let slot = nested.is_none().then(|| batch.new_slot());
             let mut print = Fingerprint::default();
             match &version.value {
-                Value::Directory => match make_directory(&batch, nested, slot, &item.name, version.mode) {
-                    Ok((staged, made)) => {
-                        let site = Site { path: path(), inode: made.inode, mode: version.mode };
-                        outcome = Outcome::Entered(Here {
-                            site,
-                            mount: here.mount.clone(),
-                            hidden: Some((batch.id.number, staged)),
-                        });
-                        print = made;
+                Value::Directory => {
+                    match make_directory(&batch, nested, slot, &item.name, version.mode, &here.heritage) {
+                        Ok((staged, made)) => {
+                            let site = Site { path: path(), inode: made.inode, mode: version.mode };
+                            outcome = Outcome::Entered(Here {
+                                site,
+                                mount: here.mount.clone(),
+                                hidden: Some((batch.id.number, staged)),
+                                heritage: here.heritage.clone(),
+                            });
+                            print = made;
+                        }
+                        Err(error) => return Ok(self.fail(path(), &version.value, error.into())),
                     }
-                    Err(error) => return Ok(self.fail(path(), &version.value, error.into())),
-                },
+                }
                 Value::File(content) => match self.sources.choose(&mut self.feed, here, item, *content)? {
                     Choice::Found(source, piece) => {
                         draft.sources.push((actions.len(), source));
@@ -231,7 +251,7 @@ impl Walk<'_> {
             }
         }
         if !draft.change.actions.is_empty() {
-            self.feed.push(&here.site, hidden, draft, pieces, bytes)?;
+            self.feed.push(here, hidden, draft, pieces, bytes)?;
         }
         Ok(outcome)
     }
@@ -281,16 +301,12 @@ fn make_directory(
     slot: Option<u32>,
     name: &Name,
     mode: u16,
+    heritage: &Heritage,
 ) -> std::io::Result<(RelPath, Fingerprint)> {
     let slot = slot.map(|slot| Name::new(&slot_name(slot))).transpose().map_err(std::io::Error::other)?;
     let (within, name) = (nested.unwrap_or(&RelPath::ROOT).clone(), slot.as_ref().unwrap_or(name));
     let (parent, mode) = (batch.dir.descend(&within)?, mode | OWNER_ALL);
     parent.make_dir(name.as_bytes(), mode)?;
-    let mut stat = parent.stat(name.as_bytes())?;
-    if stat.print.mode != mode {
-        let dir = parent.child(name.as_bytes())?;
-        sys::set_mode(&dir, &stat, mode)?;
-        stat = sys::stat(&dir)?;
-    }
+    let stat = heritage.bestow(&parent.open_file(name.as_bytes())?, mode)?;
     Ok((within.join(name), stat.print))
 }

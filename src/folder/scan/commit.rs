@@ -106,7 +106,10 @@ impl<'a> Committer<'a> {
         }
         self.batch.forgotten.extend(forgotten);
         for Finding { name, old, new } in &names {
-            self.turnover.note(old, new);
+            // A first scan can have deleted nothing, and would only fill the memory.
+            if self.view.state.ledger.root.is_some() {
+                self.turnover.note(old, new);
+            }
             let volume = |record: &Record| record.directory().map(|shown| shown.volume);
             self.indivisible |= volume(old).is_some() && volume(old) != volume(new);
             let version = |record: &Record| record.main.as_ref().map(|shown| shown.version.clone());

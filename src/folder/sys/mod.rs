@@ -18,6 +18,10 @@ use crate::dag::cbor::cbor_struct;
 use crate::dag::{RelPath, Source};
 use crate::ledger::{MODE_BITS, Timestamp};
 
+mod access;
+
+pub use access::{Owner, own_group, remove_xattr, set_owner, set_xattr, xattr, xattr_names};
+
 const PATH_MAX: usize = 4096;
 const SETGID: u16 = 0o2000;
 const OPEN_DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
@@ -60,6 +64,8 @@ pub struct Stat {
     pub is_mount: bool,
     pub birth: Option<Timestamp>,
     pub links: u32,
+    pub user: u32,
+    pub group: u32,
     /// The setgid bit, which is never synced and is kept on directories.
     setgid: u16,
 }
@@ -67,6 +73,15 @@ pub struct Stat {
 impl Stat {
     pub fn identity(&self) -> (u64, u64) {
         (self.device, self.print.inode)
+    }
+
+    pub fn is_setgid(&self) -> bool {
+        self.setgid != 0
+    }
+
+    /// Chooses what [`set_mode`] keeps.
+    pub fn set_setgid(&mut self, setgid: bool) {
+        self.setgid = if setgid { SETGID } else { 0 };
     }
 }
 
@@ -92,6 +107,8 @@ fn stat_at(fd: BorrowedFd<'_>, name: &[u8], flags: AtFlags) -> io::Result<Stat> 
         is_mount: raw.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
         birth: (raw.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| time(raw.stx_btime)),
         links: raw.stx_nlink,
+        user: raw.stx_uid,
+        group: raw.stx_gid,
         setgid: raw.stx_mode & SETGID,
     })
 }

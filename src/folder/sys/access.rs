@@ -1,0 +1,70 @@
+//! Owners and extended attributes.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use rustix::fs::{self, AtFlags, Gid, Uid, XattrFlags};
+use rustix::io::Errno;
+
+use super::Stat;
+
+/// `None` leaves that one as it is.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Owner {
+    pub user: Option<u32>,
+    pub group: Option<u32>,
+}
+
+impl Owner {
+    pub fn matches(self, stat: &Stat) -> bool {
+        self.user.is_none_or(|user| user == stat.user) && self.group.is_none_or(|group| group == stat.group)
+    }
+}
+
+pub fn own_group() -> u32 {
+    rustix::process::getegid().as_raw()
+}
+
+/// What we may not do, or the file system cannot, is left undone.
+fn if_possible(outcome: rustix::io::Result<()>) -> io::Result<()> {
+    match outcome {
+        Err(Errno::PERM | Errno::ACCESS | Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => Ok(()),
+        other => Ok(other?),
+    }
+}
+
+/// An empty `name` means `open` itself.
+pub fn set_owner(open: impl AsFd, name: &[u8], owner: Owner) -> io::Result<()> {
+    let (user, group) = (owner.user.map(Uid::from_raw_unchecked), owner.group.map(Gid::from_raw_unchecked));
+    if_possible(fs::chownat(open, name, user, group, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW))
+}
+
+/// Calls `read` for the length, and again for the bytes.
+fn sized(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> io::Result<Option<Vec<u8>>> {
+    let mut bytes = match read(&mut []) {
+        Ok(0) => return Ok(Some(Vec::new())),
+        Ok(len) => vec![0; len],
+        Err(Errno::NODATA | Errno::NOSYS | Errno::OPNOTSUPP) => return Ok(None),
+        Err(error) => return Err(error.into()),
+    };
+    let len = read(&mut bytes)?;
+    bytes.truncate(len);
+    Ok(Some(bytes))
+}
+
+pub fn xattr(open: impl AsFd, name: &[u8]) -> io::Result<Option<Vec<u8>>> {
+    sized(|buffer| fs::fgetxattr(&open, name, buffer))
+}
+
+pub fn xattr_names(open: impl AsFd) -> io::Result<Vec<Vec<u8>>> {
+    let names = sized(|buffer| fs::flistxattr(&open, buffer))?.unwrap_or_default();
+    Ok(names.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(Vec::from).collect())
+}
+
+pub fn set_xattr(open: impl AsFd, name: &[u8], value: &[u8]) -> io::Result<()> {
+    if_possible(fs::fsetxattr(open, name, value, XattrFlags::empty()))
+}
+
+pub fn remove_xattr(open: impl AsFd, name: &[u8]) -> io::Result<()> {
+    Ok(fs::fremovexattr(open, name)?)
+}
