@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use puente::ledger::MAX_LEAF;
+
 use crate::exchange::Session;
 use crate::machine::{Item, Machine, Manner, Thing, Update, path};
 use crate::oracle::{Verdict, copied_from};
@@ -41,6 +43,8 @@ enum Act {
     Edit,
     Link,
     MakeDirectory,
+    /// Fills a directory to the brink of a split. This is slow, so few histories have it.
+    Crowd,
     Delete,
     Move,
     Chmod,
@@ -129,6 +133,9 @@ impl History {
         let mut urn = vec![Act::Edit];
         for (act, weight) in WEIGHTS {
             urn.extend(std::iter::repeat_n(act, weight * [0, 1, 1, 1, 3][dice.below(5)]));
+        }
+        if dice.below(64) == 0 {
+            urn.extend(std::iter::repeat_n(Act::Crowd, urn.len() / 16));
         }
         let len = 10 + dice.below(MAX_STEPS - 10);
         let step = |_| {
@@ -240,6 +247,18 @@ impl Step {
             (Act::Edit, ..) => world.write(seat, &at, Thing::File(number)),
             (Act::Link, ..) => world.write(seat, &at, Thing::Link(number)),
             (Act::MakeDirectory, ..) => world.write(seat, &at, Thing::Directory),
+            (Act::Crowd, ..) => {
+                let filler = |index: usize| path(&format!("{}/{index}", self.path));
+                world.write(seat, &filler(0), Thing::File(number));
+                let item = world.seats[seat].witness.files[&filler(0)];
+                let fillers = (1..MAX_LEAF - 1 + choice % 3).map(filler);
+                world.seats[seat].by_hand(|machine| {
+                    for place in fillers {
+                        machine.remove(&place);
+                        machine.put(&place, item);
+                    }
+                });
+            }
             (Act::Delete, ..) => world.write(seat, &at, Thing::Gone),
             (Act::Move, ..) => world.seats[seat].rename(&at, &other),
             (Act::Touch, _, Some(item)) => world.write(seat, &at, item.thing),
