@@ -60,7 +60,6 @@ impl<'a> Committer<'a> {
             let began = Instant::now();
             let ended = self.work.folder.store.write(Durability::Now, |txn, state| {
                 let (mut updates, mut ended) = (Updates::default(), true);
-                let vector = state.ledger.vector.clone();
                 for report in [first].into_iter().chain(&reports) {
                     self.take(txn, report)?;
                     if self.batch.names + self.batch.listings.len() >= COMMIT_NAMES {
@@ -77,9 +76,10 @@ impl<'a> Committer<'a> {
                     finish()?;
                     self.guard(state)?;
                 }
-                // A peer must not hear of a version that a power cut could take from this disk.
+                // A peer must not hear of a version that a power cut could take from this disk. Nor may
+                // the checkout vouch for one, or what the cut leaves would spread as an edit of it.
                 let unflushed = std::mem::take(&mut self.unflushed);
-                if state.ledger.vector != vector && self.work.folder.is_replica() {
+                if self.work.folder.is_replica() {
                     unflushed.flush(&self.work.folder.root, &[]).doing(|| "flush the changed files")?;
                 }
                 Ok(ended)
