@@ -46,7 +46,9 @@ pub fn write_changes(entry: &mut Entry, dot: Dot, old: &Record, mut new: Record)
         && before.value() == now.value()
         && !resolved
     {
-        if before.version.mode != now.version.mode {
+        // What the ledger asks for anyway is no edit. An interrupted apply may have set it.
+        let wanted = entry.register.mode(now.value());
+        if before.version.mode != now.version.mode && wanted != Some(now.version.mode) {
             entry.register.write_mode(dot, &now.version, Some(before.version.mode));
         }
         if before.version.mtime != now.version.mtime {

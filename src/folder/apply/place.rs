@@ -79,7 +79,7 @@ impl FlushedBatch {
             let (updates, unflushed, events) = Default::default();
             let mut placer = Placer { work, swapper, placed, updates, unflushed, events, source: None };
             while let Some((site, changes)) = plan.next::<Group>().doing(failed)? {
-                placer.group(&site, changes);
+                placer.group(&site, changes).doing(|| format!("put back the mode of {}", site.path))?;
                 log.push(&(site.path, std::mem::take(&mut placer.events))).doing(failed)?;
                 placer.updates.spill(txn)?;
             }
@@ -115,23 +115,26 @@ struct Subject<'a> {
 }
 
 impl Placer<'_> {
-    fn group(&mut self, site: &Site, changes: Vec<Change>) {
+    /// Fails only if the directory is left unlocked. The plan must then be settled again before any scan.
+    fn group(&mut self, site: &Site, changes: Vec<Change>) -> io::Result<()> {
         let recovering = self.swapper.recovering;
         let dir = self.open(site);
         if let (Err(cause), false) = (&dir, recovering) {
             let problem =
                 |change: &Change| Problem { path: site.path.join(&change.name), cause: cause.clone() };
-            return self.placed.problems.extend(changes.iter().map(problem));
+            self.placed.problems.extend(changes.iter().map(problem));
+            return Ok(());
         }
         let dir = dir.ok();
         // The plan holds the real mode, so a crash cannot leave the temporary one to be scanned.
         let locked = dir.as_ref().filter(|_| site.mode & OWNER_ALL != OWNER_ALL && !sys::is_root_user());
         let switch_mode = |from, to| {
-            let stat = locked.and_then(|dir| sys::stat(dir).ok()).filter(|stat| stat.print.mode == from);
-            // If it fails, so do the changes, each with its own problem.
-            let _ = locked.zip(stat).map(|(dir, stat)| sys::set_mode(dir, &stat, to));
+            let Some(dir) = locked else { return Ok(()) };
+            let stat = sys::stat(dir)?;
+            if stat.print.mode == from { sys::set_mode(dir, &stat, to) } else { Ok(()) }
         };
-        switch_mode(site.mode, site.mode | OWNER_ALL);
+        // If it fails, so do the changes, each with its own problem.
+        let _ = switch_mode(site.mode, site.mode | OWNER_ALL);
         self.unflushed.add(&self.swapper.batch.id.mount, &site.path, None);
         for Change { name, record, actions } in changes {
             let mut subject = Subject { site, dir: dir.as_ref(), name, record };
@@ -148,7 +151,11 @@ impl Placer<'_> {
             }
             self.updates.set_one(&site.path, subject.name, subject.record);
         }
-        switch_mode(site.mode | OWNER_ALL, site.mode);
+        match switch_mode(site.mode | OWNER_ALL, site.mode) {
+            // It is someone else's, so we cannot have unlocked it.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+            outcome => outcome,
+        }
     }
 
     // RACE: the directory can be moved once it is open. We then write into it at its new place, which
@@ -167,7 +174,7 @@ impl Placer<'_> {
             Action::Put { copy, slot: Some(slot), shown } => self.swap(subject, copy, slot, Some(shown)),
             Action::Put { slot: None, shown, .. } => {
                 let Some(dir) = subject.dir else { return Ok(false) };
-                let shown = self.finish_directory(dir, subject, shown)?;
+                let shown = self.finish_directory(dir, subject, shown);
                 self.record(subject, None, Some(shown), None, None);
                 Ok(true)
             }
@@ -225,9 +232,7 @@ impl Placer<'_> {
         let old = present(&subject.record, copy.as_ref()).cloned();
         let Some(swapped) = self.swapper.swap(&target, slot, old.as_ref(), new)? else { return Ok(false) };
         let new = match (swapped.shown, subject.dir) {
-            (Some(shown), Some(dir)) => {
-                Some(self.finish_directory(dir, subject, shown.clone()).unwrap_or(shown))
-            }
+            (Some(shown), Some(dir)) => Some(self.finish_directory(dir, subject, shown)),
             (shown, _) => shown,
         };
         let aside = mount.cloned();
@@ -255,22 +260,26 @@ impl Placer<'_> {
     }
 
     /// A directory is staged open to its owner, since it could not be filled or moved otherwise.
-    fn finish_directory(
-        &mut self,
-        parent: &Dir,
-        subject: &Subject<'_>,
-        mut shown: Shown,
-    ) -> io::Result<Shown> {
-        if *shown.value() == Value::Directory && shown.version.mode & OWNER_ALL != OWNER_ALL {
-            let stat = parent.stat(subject.name.as_bytes())?;
-            if stat.print.mode == shown.print.mode {
-                sys::set_mode(parent.child(subject.name.as_bytes())?, &stat, shown.version.mode)?;
-            }
-            let mode = parent.stat(subject.name.as_bytes())?.print.mode;
-            shown.print.mode = if mode == shown.version.mode { mode } else { shown.print.mode };
-            self.unflushed.add(&self.swapper.batch.id.mount, &subject.site.path.join(&subject.name), None);
+    fn finish_directory(&mut self, parent: &Dir, subject: &Subject<'_>, mut shown: Shown) -> Shown {
+        let (name, wanted) = (subject.name.as_bytes(), shown.version.mode);
+        if *shown.value() != Value::Directory || wanted & OWNER_ALL == OWNER_ALL {
+            return shown;
         }
-        Ok(shown)
+        self.unflushed.add(&self.swapper.batch.id.mount, &subject.site.path.join(&subject.name), None);
+        let lock = || -> io::Result<u16> {
+            let stat = parent.stat(name)?;
+            if stat.print.mode == shown.print.mode {
+                sys::set_mode(parent.child(name)?, &stat, wanted)?;
+            }
+            Ok(parent.stat(name)?.print.mode)
+        };
+        match lock() {
+            Ok(mode) if mode == wanted => shown.print.mode = mode,
+            Ok(_) => {}
+            // Recorded with the mode that it has, it stays pending.
+            Err(_) => shown.version.mode = shown.print.mode,
+        }
+        shown
     }
 
     fn remove_directory(&mut self, subject: &mut Subject<'_>) -> Result<bool, Cause> {
@@ -279,6 +288,11 @@ impl Placer<'_> {
         match subject.dir {
             Some(dir) if !self.swapper.recovering => match dir.remove_dir(name) {
                 Err(error) if matches!(error.kind(), DirectoryNotEmpty | ResourceBusy) => {
+                    // What we failed to remove is no reason to keep it. It stays pending with that.
+                    let path = subject.site.path.join(&subject.name);
+                    if self.placed.problems.iter().rev().any(|problem| problem.path.starts_with(&path)) {
+                        return Ok(false);
+                    }
                     let print = dir.stat(name)?.print;
                     if let Some(shown) = &mut subject.record.main {
                         (shown.kept, shown.print) = (true, Fingerprint { mode: shown.print.mode, ..print });
