@@ -23,6 +23,8 @@ use crate::{Error, Result};
 
 /// A large directory is shared among threads in slices of about this many names.
 const SLICE: usize = 256;
+/// A thread holds a directory and a file open. The rest is left for a second scan and all else.
+const DESCRIPTORS_PER_THREAD: usize = 16;
 
 pub enum Report {
     Findings(Findings),
@@ -72,7 +74,12 @@ impl<'a> Walker<'a> {
     }
 
     pub fn run(self, root: Task) -> Result<(Vec<Problem>, Option<Timestamp>)> {
-        rayon::scope(|scope| self.spawn(scope, root));
+        let threads = (sys::descriptor_limit() / DESCRIPTORS_PER_THREAD).max(1);
+        let smaller_pool = || rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok();
+        match (threads < rayon::current_num_threads()).then(smaller_pool).flatten() {
+            Some(pool) => pool.scope(|scope| self.spawn(scope, root)),
+            None => rayon::scope(|scope| self.spawn(scope, root)),
+        }
         self.failure
             .into_inner()
             .map_or(Ok((self.problems.into_inner(), self.latest_intact.into_inner())), Err)
