@@ -8,8 +8,9 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
@@ -24,7 +25,7 @@ use crate::Result;
 use crate::causal::WriterId;
 use crate::dag::cbor::{cbor_enum, cbor_struct};
 use crate::error::{Doing, shown};
-use crate::folder::Progress;
+use crate::folder::{Progress, sys};
 use crate::replica::identity::PublicId;
 use crate::replica::{Replica, StateDir};
 use crate::session::stream::Stream;
@@ -75,6 +76,11 @@ impl Control {
         use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
         let state_dir = replica.state_dir()?;
         let connected = UnixStream::connect(state_dir.dir().path_to(SOCKET))
+            .or_else(|error| {
+                let stand_in =
+                    stand_in(&state_dir).and_then(|address| UnixStream::connect_addr(&address).ok());
+                stand_in.filter(is_trusted).ok_or(error)
+            })
             .and_then(|socket| Ok(Self { greeting: message::read(&socket, MAX_MESSAGE)?, socket }));
         match connected {
             Err(error)
@@ -108,6 +114,20 @@ impl Control {
     }
 }
 
+/// The address to use where `.puente` is on a file system that cannot hold a socket, such as exFAT.
+/// No file's mode guards it, so each end must check who is at the other.
+fn stand_in(state_dir: &StateDir) -> Option<SocketAddr> {
+    let dir = Some(state_dir.dir()).filter(|dir| !sys::is_native(dir))?;
+    let (device, inode) = sys::stat(dir).ok()?.identity();
+    SocketAddr::from_abstract_name(format!("puente-{device}-{inode}")).ok()
+}
+
+/// Whether the other end has all the rights that this process has.
+fn is_trusted(socket: &UnixStream) -> bool {
+    let other = net::sockopt::socket_peercred(socket);
+    other.is_ok_and(|other| other.uid.is_root() || other.uid == rustix::process::geteuid())
+}
+
 /// The server's side of one connection.
 pub(super) struct Client(pub UnixStream);
 
@@ -137,8 +157,7 @@ impl Client {
 
     /// A command runs with the server's rights, so only a user who has those anyway may give one.
     pub fn may_command(&self) -> bool {
-        let client = net::sockopt::socket_peercred(&self.0);
-        client.is_ok_and(|client| client.uid.is_root() || client.uid == rustix::process::geteuid())
+        is_trusted(&self.0)
     }
 
     /// Runs a command and sends its exit code. A client that goes away, as on Ctrl-C, cancels `progress`.
@@ -173,7 +192,9 @@ impl Socket {
     pub fn bind(replica: &Replica, welcome: impl Fn(Client) + Send + 'static) -> Result<Self> {
         let state_dir = replica.state_dir()?;
         state_dir.dir().remove_file(SOCKET.as_bytes()).ok();
-        let bound = UnixListener::bind(state_dir.dir().path_to(SOCKET)).map(Arc::new).and_then(|listener| {
+        let bound = UnixListener::bind(state_dir.dir().path_to(SOCKET))
+            .or_else(|error| UnixListener::bind_addr(&stand_in(&state_dir).ok_or(error)?));
+        let bound = bound.map(Arc::new).and_then(|listener| {
             let accepting = listener.clone();
             thread::Builder::new().name("control".into()).spawn(move || accept(&accepting, welcome))?;
             Ok(listener)
@@ -184,9 +205,11 @@ impl Socket {
 }
 
 fn accept(listener: &UnixListener, welcome: impl Fn(Client)) {
+    let guarded = listener.local_addr().is_ok_and(|address| address.as_pathname().is_some());
     loop {
         match listener.accept() {
-            Ok((socket, _)) => welcome(Client(socket)),
+            Ok((socket, _)) if guarded || is_trusted(&socket) => welcome(Client(socket)),
+            Ok(_) => {}
             // The socket was shut down.
             Err(error) if error.kind() == ErrorKind::InvalidInput => return,
             Err(error) => {
