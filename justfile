@@ -15,6 +15,10 @@ test *args:
 soak histories="1000000" on="model_disks":
     PUENTE_HISTORIES={{ histories }} cargo test --release --test simulation histories_on_{{ on }} -- --nocapture
 
+# Run the tests that mount disks, with sudo. docs/safety.md lists the programs that they need.
+test-root *args:
+    .ci/test-root {{ args }}
+
 # Time chunking, hashing, scan, merge and a whole sync.
 bench *args:
     cargo bench --bench puente -- {{ args }}

@@ -1,0 +1,17 @@
+//! Situations in which synchronisers have lost people's data, played out with the real binary.
+//!
+//! Tests that mount disks are ignored by default. `just test-root` runs them.
+
+#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
+
+mod rig;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod conflicts;
+mod crashes;
+mod disks;
+mod guards;
+mod oddities;
+mod races;
+mod restores;
