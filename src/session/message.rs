@@ -48,7 +48,7 @@ pub struct Offer {
     pub gossip: Hash,
     /// Whether it has ever synced.
     pub met: bool,
-    /// Whether it has nothing to apply or to acknowledge.
+    /// Whether it has nothing to apply, to acknowledge or to collect.
     pub settled: bool,
     /// Whether it will merge the other's snapshot.
     pub takes: bool,

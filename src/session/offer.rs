@@ -18,6 +18,9 @@ impl Offer {
     pub fn of(ledger: &Ledger, me: &Author, applied: bool, takes: bool) -> Self {
         let acknowledged =
             ledger.members.0.get(&me.writer).is_some_and(|member| member.acknowledged == ledger.vector);
+        // Sessions that were cut can bring every acknowledgement, and never come to collecting.
+        let collectable = ledger.tally().tombstones > 0
+            && ledger.members.awaited(me.writer).all(|(_, member)| member.acknowledged == ledger.vector);
         Self {
             writer: me.writer,
             name: me.name.clone(),
@@ -25,7 +28,7 @@ impl Offer {
             vector: ledger.vector.clone(),
             gossip: Domain::Gossip.hash(&ledger.members.encode()),
             met: !ledger.members.0.is_empty(),
-            settled: applied && acknowledged,
+            settled: applied && acknowledged && !collectable,
             takes,
         }
     }

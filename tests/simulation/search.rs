@@ -68,6 +68,7 @@ pub fn explore<M: Machine>(seeds: Range<u64>) {
             && seed < seeds.end
         {
             if let Some(failure) = Failure::of::<M>(History::draw(seed)) {
+                println!("seed {seed}: {}", failure.violation.rule);
                 failures.lock().entry(failure.violation.rule).or_insert((0, failure)).0 += 1;
             }
             if (seed + 1) % 100_000 == 0 {

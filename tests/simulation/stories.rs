@@ -204,3 +204,17 @@ fn a_second_session_replaces_no_file_while_the_first_adopts_a_ledger() -> Verdic
     assert_eq!(world.shown(C, "f"), [File(1), File(2)]);
     Ok(())
 }
+
+#[test]
+fn tombstones_that_only_cut_sessions_acknowledged_are_collected_by_the_next() -> Verdict {
+    let mut world = World::<Model>::sharing_a_file(2);
+    world.commit(A, "f", Gone)?;
+    for (seat, peer) in [(B, A), (A, B), (B, A)] {
+        world.deliver(seat, &world.offer(peer, true))?;
+        world.apply(seat, peer, None)?;
+    }
+    assert_eq!(world.offer(A, true).offer.gossip, world.offer(B, true).offer.gossip);
+    world.sync([A, B], Manner::Whole)?;
+    assert_eq!([A, B].map(|seat| world.offer(seat, true).offer.root), [None; 2]);
+    Ok(())
+}
