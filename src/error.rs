@@ -49,7 +49,7 @@ pub enum Error {
     Disconnected(io::Error),
     #[error("the peer stopped: {0}")]
     PeerFailed(String),
-    #[error("{deleted} of the {of} files of replica {replica} are gone; nothing was synced or deleted")]
+    #[error("{deleted} of the {of} files of replica {replica} are gone; nothing was deleted")]
     MassDelete { replica: String, deleted: u64, of: u64 },
     #[error("stopped before the work was done; what had arrived is kept")]
     Cancelled,

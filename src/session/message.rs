@@ -52,8 +52,10 @@ pub struct Offer {
     pub settled: bool,
     /// Whether it will merge the other's snapshot.
     pub takes: bool,
+    /// Whether this is only what its scan has saved so far. It then takes nothing.
+    pub scanning: bool,
 }
-cbor_struct!(Offer { writer, name, root, vector, gossip, met, settled, takes });
+cbor_struct!(Offer { writer, name, root, vector, gossip, met, settled, takes, scanning });
 
 /// Some of a snapshot. A run of parts ends with `End`.
 #[derive(Clone, Debug, PartialEq, Eq)]

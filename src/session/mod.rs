@@ -1,5 +1,6 @@
 //! The exchange between two replicas, over any ordered byte stream. `docs/protocol.md` describes it.
 
+mod background;
 mod compare;
 mod compression;
 mod connection;
@@ -17,6 +18,7 @@ pub mod terms;
 pub use compare::{Comparison, Verdict};
 pub use connection::{Traffic, refuse};
 
+use self::background::Background;
 use self::compare::Look;
 use self::connection::Connection;
 use self::message::{Message, Note, Open, Purpose};
@@ -89,14 +91,19 @@ impl<'a> Party<'a> {
     }
 
     /// The guard also counts the deletions that earlier scans recorded and no peer has heard of.
-    fn scan(&self, open: Open) -> Result<Scanned> {
+    fn scan(&self, open: Open, saved: &dyn Fn()) -> Result<Scanned> {
         self.progress.begin(Phase::Scanning);
         let work = self.work()?;
-        let scanned = work.scan(open.allow_mass_delete)?;
-        if !open.allow_mass_delete {
-            self.rules.guard.check(&self.folder.store.view()?.state)?;
-        }
-        Ok(scanned)
+        let guard = || match open.allow_mass_delete {
+            true => Ok(()),
+            false => self.rules.guard.check(&self.folder.store.view()?.state),
+        };
+        let scanned = work.scan_saving(open.allow_mass_delete, &|| {
+            if open.purpose == Purpose::Sync && guard().is_ok() {
+                saved();
+            }
+        })?;
+        guard().map(|()| scanned)
     }
 
     fn spool(&self) -> Spool {
@@ -112,22 +119,16 @@ impl<'a> Party<'a> {
         &self,
         open: Open,
         connect: impl FnOnce() -> Result<Stream, E>,
-        look: impl FnOnce() -> Result<L> + Send,
-        drive: impl FnOnce(&Connection<'_>, L) -> Result<T>,
+        look: impl FnOnce(&dyn Fn()) -> Result<L> + Send,
+        drive: impl FnOnce(&Connection<'_>, &mut Background<'_, L>) -> Result<T>,
     ) -> Result<(T, Traffic), E> {
         std::thread::scope(|scope| {
-            let mut looking = Some(scope.spawn(look));
-            let result = connect().and_then(|stream| {
-                let session = connection::run(stream, self.folder, self.progress, |connection| {
-                    connection.send(&Message::Open(open))?;
-                    drive(connection, looking.take().map_or(Err(Error::Cancelled), joined)?)
-                });
-                Ok(session?)
+            let mut looking = Background::start(scope, self.progress, look);
+            let session = connection::run(connect()?, self.folder, self.progress, |connection| {
+                connection.send(&Message::Open(open))?;
+                drive(connection, &mut looking)
             });
-            if let Some(looking) = looking {
-                self.progress.interrupt(|| drop(joined(looking)));
-            }
-            result
+            Ok(session?)
         })
     }
 }
@@ -140,10 +141,10 @@ pub fn call<E: From<Error>>(
 ) -> Result<Report, E> {
     let purpose = if options.dry_run { Purpose::DryRun } else { Purpose::Sync };
     let open = Open { purpose, allow_mass_delete: options.allow_mass_delete };
-    let drive = |connection: &Connection<'_>, scanned| {
-        Sync::new(party, connection, open, !options.push_only).run(scanned)
+    let drive = |connection: &Connection<'_>, scan: &mut Background<'_, Scanned>| {
+        Sync::new(party, connection, open, !options.push_only).run(scan)
     };
-    let (ending, traffic) = party.open(open, connect, || party.scan(open), drive)?;
+    let (ending, traffic) = party.open(open, connect, |saved| party.scan(open, saved), drive)?;
     Ok(with_traffic(sync::finish(party, ending)?, traffic))
 }
 
@@ -155,9 +156,10 @@ pub fn answer(party: &Party<'_>, read_only: bool, stream: Stream) -> Result<Repo
         let open = Open { allow_mass_delete: open.allow_mass_delete && !read_only, ..open };
         match open.purpose {
             Purpose::Compare => Look::take(party)?.serve(connection).map(|()| None),
-            Purpose::Sync | Purpose::DryRun => {
-                Sync::new(party, connection, open, !read_only).run(party.scan(open)?).map(Some)
-            }
+            Purpose::Sync | Purpose::DryRun => std::thread::scope(|scope| {
+                let mut scan = Background::start(scope, party.progress, |saved| party.scan(open, saved));
+                Sync::new(party, connection, open, !read_only).run(&mut scan).map(Some)
+            }),
         }
     })?;
     Ok(with_traffic(
@@ -178,8 +180,10 @@ pub fn compare<T, E: From<Error>>(
     then: impl FnOnce(&Comparison<'_>) -> T,
 ) -> Result<T, E> {
     let open = Open { purpose: Purpose::Compare, allow_mass_delete: false };
-    let drive = |connection: &Connection<'_>, look: Look<'_>| look.against_remote(party, connection, then);
-    party.open(open, connect, || Look::take(party), drive).map(|(result, _)| result)
+    let drive = |connection: &Connection<'_>, look: &mut Background<'_, Look<'_>>| {
+        look.finish()?.against_remote(party, connection, then)
+    };
+    party.open(open, connect, |_| Look::take(party), drive).map(|(result, _)| result)
 }
 
 /// Compares two folders on this machine, scanning both at once.

@@ -30,6 +30,7 @@ impl Offer {
             met: !ledger.members.0.is_empty(),
             settled: applied && acknowledged && !collectable,
             takes,
+            scanning: false,
         }
     }
 
@@ -45,6 +46,11 @@ impl Offer {
     /// Whether a sync between the two would change nothing.
     pub fn in_step(&self, other: &Self) -> bool {
         self.same_ledger(other) && self.gossip == other.gossip && self.settled && other.settled
+    }
+
+    /// Whether this side may adopt once its scan is done, so that nobody must hear of its commits yet.
+    pub fn may_adopt(&self, other: &Self) -> bool {
+        self.scanning && !self.met && other.met
     }
 
     /// Whether this side gives up its ledger for the other's, and then scans again. Its files are then

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::background::{Background, Pause, Stage};
 use super::connection::Connection;
 use super::gather::{Gathered, Need, conclude, gather};
 use super::message::{Done, Message, Note, Offer, Open, Purpose};
@@ -46,25 +47,29 @@ impl<'a> Sync<'a> {
         Self { party, connection, open, takes, occasion, report }
     }
 
-    pub fn run(mut self, mut scanned: Scanned) -> Result<Ending> {
-        let (mut rounds, mut adopted) = (0, false);
+    pub fn run(mut self, scan: &mut Background<'_, Scanned>) -> Result<Ending> {
+        let (mut rounds, mut adopted, mut stage) = (0, false, scan.next()?);
         loop {
             // Only the last round's problems still stand.
             (self.report.here.problems, self.report.there.problems) = Default::default();
-            self.report_here(scanned.problems, scanned.notices)?;
-            let view = Arc::new(self.party.folder.store.view()?);
-            let ours = Offer::of(
-                &view.state.ledger,
-                &view.state.author,
-                !view.any(Table::Touched, &[])?,
-                self.takes,
-            );
+            let pause = match stage {
+                Stage::Saved(pause) => Some(pause),
+                Stage::Finished(scanned) => {
+                    self.report_here(scanned.problems, scanned.notices).map(|()| None)?
+                }
+            };
+            let (view, scanning) = (Arc::new(self.party.folder.store.view()?), pause.is_some());
+            let applied = !scanning && !view.any(Table::Touched, &[])?;
+            let ours = Offer::of(&view.state.ledger, &view.state.author, applied, self.takes && !scanning);
+            let ours = Offer { scanning, ..ours };
             self.connection.assign(Task::Serve(view.clone()));
             self.connection.send(&Message::Offer(ours.clone()))?;
             let theirs = self.connection.offer()?;
             self.report.writer_there = Some(theirs.writer);
             self.report.traffic.round_trips += 1;
-            self.party.progress.begin(Phase::Comparing);
+            if !scanning {
+                self.party.progress.begin(Phase::Comparing);
+            }
             if ours.in_step(&theirs) {
                 let conflicts = view.state.ledger.tally().conflicts;
                 (self.report.here.conflicts, self.report.there.conflicts) = (conflicts, conflicts);
@@ -76,7 +81,10 @@ impl<'a> Sync<'a> {
             if terms.is_adoption() && std::mem::replace(&mut adopted, true) {
                 return Err(Error::protocol("it gives up its ledger again"));
             }
-            let done = self.round(view, terms)?;
+            if theirs.scanning && rounds > 0 {
+                return Err(Error::protocol("it is still scanning after a whole round"));
+            }
+            let done = self.round(view, terms, pause)?;
             self.connection.send(&Message::Done(done.clone()))?;
             let their_done = self.connection.done()?;
             self.report.traffic.round_trips +=
@@ -85,27 +93,25 @@ impl<'a> Sync<'a> {
             (self.report.here.conflicts, self.report.there.conflicts) =
                 (done.conflicts, their_done.conflicts);
             self.report.refused = !theirs.takes && !their_done.covers;
-            rounds += usize::from(!terms.is_adoption());
+            rounds += usize::from(!terms.is_preliminary());
             let both_take = ours.takes && theirs.takes;
-            if !(terms.is_adoption()
+            if !(terms.is_preliminary()
                 || (syncs && rounds < MAX_ROUNDS && worth_another(&done, &their_done, both_take)))
             {
                 return Ok(self.end((syncs && ours.takes).then_some([(ours, done), (theirs, their_done)])));
             }
             self.take_notes();
-            scanned = self.party.scan(self.open)?;
+            stage =
+                if scanning { scan.next()? } else { Stage::Finished(self.party.scan(self.open, &|| ())?) };
         }
     }
 
-    fn round(&mut self, view: Arc<View>, terms: Terms<'_>) -> Result<Done> {
+    fn round(&mut self, view: Arc<View>, terms: Terms<'_>, pause: Option<Pause>) -> Result<Done> {
         let covers = view.state.ledger.lineage(&*view).knows_all(&terms.theirs.vector)?;
         if terms.introduces() {
-            self.party
-                .work()?
-                .folder
-                .store
-                .write(Durability::Now, |txn, state| terms.introduce(txn, state))?;
+            self.party.folder.store.write(Durability::Now, |txn, state| terms.introduce(txn, state))?;
         }
+        drop(pause);
         if let Some((vector, with_members)) = terms.push() {
             self.connection.assign(Task::Push { vector, with_members });
         }
@@ -116,7 +122,7 @@ impl<'a> Sync<'a> {
         }
         drop(view);
         let mut applied = Applied::default();
-        if terms.syncs && !terms.is_adoption() {
+        if terms.syncs && !terms.is_adoption() && !terms.ours.scanning {
             self.party.progress.enter(Phase::Transferring);
             applied = self.party.work()?.apply(Some(self.connection), &self.occasion)?;
         }

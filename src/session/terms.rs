@@ -31,10 +31,16 @@ impl Terms<'_> {
         self.we_adopt() || self.they_adopt()
     }
 
+    /// Whether another round follows in any case.
+    pub fn is_preliminary(&self) -> bool {
+        self.is_adoption() || self.ours.scanning || self.theirs.scanning
+    }
+
     /// The vector to push our news against, and whether our members go along. `None` if nothing is pushed.
     pub fn push(&self) -> Option<(Vector, bool)> {
         let vector = || if self.they_adopt() { Vector::default() } else { self.theirs.vector.clone() };
-        (self.theirs.takes && !self.we_adopt()).then(|| (vector(), self.ours.gossip != self.theirs.gossip))
+        (self.theirs.takes && !self.we_adopt() && !self.ours.may_adopt(self.theirs))
+            .then(|| (vector(), self.ours.gossip != self.theirs.gossip))
     }
 
     /// How much of their snapshot to gather. `None` if they push nothing.
@@ -42,14 +48,14 @@ impl Terms<'_> {
         if self.we_adopt() {
             return Ok(Some(Need::Everything));
         }
-        let takes = self.ours.takes && !self.they_adopt();
+        let takes = self.ours.takes && !self.they_adopt() && !self.theirs.may_adopt(self.ours);
         takes.then(|| Need::to_merge(ours, self.ours, self.theirs)).transpose()
     }
 
     /// Whether this is the first that anyone will remember of us. If so, [`Self::introduce`] must be
     /// durable before the push.
     pub fn introduces(&self) -> bool {
-        self.syncs && !self.ours.met && !self.we_adopt()
+        self.syncs && !self.ours.met && !self.we_adopt() && !self.ours.may_adopt(self.theirs)
     }
 
     /// Makes us a member, so that this ledger and writer are never given up. The peer may keep our versions
@@ -73,5 +79,33 @@ impl Terms<'_> {
             (state.ledger, state.trust) = (Ledger::default(), Trust::Adopting);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::Memory;
+
+    fn offer(writer: u64, met: bool, scanning: bool) -> Offer {
+        let author = Author { writer: WriterId(writer), name: "a".into(), last: None };
+        Offer { met, scanning, ..Offer::of(&Ledger::default(), &author, false, !scanning) }
+    }
+
+    #[test]
+    fn an_unfinished_scan_is_shared_unless_its_replica_may_yet_adopt() {
+        let (ledger, memory) = (Ledger::default(), Memory::default());
+        let served = Served { ledger: &ledger, nodes: &memory, commits: &memory };
+        for (scanner_met, other_met, shared) in
+            [(true, true, true), (true, false, true), (false, false, true), (false, true, false)]
+        {
+            let (scanner, other) = (offer(1, scanner_met, true), offer(2, other_met, false));
+            let here = Terms { ours: &scanner, theirs: &other, syncs: true };
+            let there = Terms { ours: &other, theirs: &scanner, syncs: true };
+            assert_eq!((here.push().is_some(), there.need(&served).unwrap().is_some()), (shared, shared));
+            assert_eq!(here.introduces(), shared && !scanner_met);
+            assert!(there.push().is_none() && here.need(&served).unwrap().is_none());
+            assert!(here.is_preliminary() && there.is_preliminary());
+        }
     }
 }

@@ -132,5 +132,6 @@ pub fn offer(forgery: &Forgery) -> Offer {
         met: false,
         settled: true,
         takes: false,
+        scanning: false,
     }
 }

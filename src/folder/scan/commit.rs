@@ -22,8 +22,9 @@ use crate::store::{Durability, State, Table, Txn, View};
 
 /// The most names in one commit, which bounds memory.
 const COMMIT_NAMES: usize = 8192;
-/// A long scan saves its work this often, for as long as it has only added.
-const SAVE_EVERY: Duration = Duration::from_secs(20);
+/// A long scan saves its work this often, for as long as nothing has gone, and a peer can then
+/// start on it. A shorter scan is over before a round of its own would pay.
+const SAVE_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Committer<'a> {
     work: &'a Work<'a>,
@@ -31,7 +32,7 @@ pub struct Committer<'a> {
     allow_mass_delete: bool,
     pub notices: Vec<Notice>,
     turnover: Turnover,
-    /// Whether a part of the scan would be unsafe to keep without the rest.
+    /// Whether a part of the scan should not be kept without the rest.
     indivisible: bool,
     batch: Batch,
     unflushed: Unflushed,
@@ -55,7 +56,12 @@ impl<'a> Committer<'a> {
 
     /// Commits reports until there are no more. `finish` then says whether the walk was whole.
     /// A scan with nothing to report writes nothing.
-    pub fn run(&mut self, reports: Receiver<Report>, mut finish: impl FnMut() -> Result<()>) -> Result<()> {
+    pub fn run(
+        &mut self,
+        reports: Receiver<Report>,
+        saved: &dyn Fn(),
+        mut finish: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
         while let Ok(first) = reports.recv() {
             let began = Instant::now();
             let ended = self.work.folder.store.write(Durability::Now, |txn, state| {
@@ -87,12 +93,13 @@ impl<'a> Committer<'a> {
             if ended {
                 return Ok(());
             }
+            saved();
         }
         finish()
     }
 
     fn take(&mut self, txn: &mut Txn<'_>, report: Report) -> Result<()> {
-        let Findings { dir, mount, names, forgotten, recipes, specials } = match report {
+        let Findings { dir, mount, names, forgotten, recipes, specials, moved } = match report {
             Report::Findings(findings) => findings,
             Report::Listing(dir, print) => {
                 self.batch.listings.push((dir, print));
@@ -104,6 +111,8 @@ impl<'a> Committer<'a> {
             txn.put(Table::Notices, path.sort_key(), &[])?;
             self.notices.push(Notice::Special(path));
         }
+        // A peer that heard of the new paths first would copy the files that it could rename.
+        self.indivisible |= moved;
         self.batch.forgotten.extend(forgotten);
         for Finding { name, old, new } in &names {
             // A first scan can have deleted nothing, and would only fill the memory.

@@ -32,12 +32,22 @@ pub struct Findings {
     pub recipes: Vec<(Hash, Recipe)>,
     /// Special files that the user has not been told about.
     pub specials: Vec<RelPath>,
+    /// Whether the directory was moved here.
+    pub moved: bool,
 }
 
 impl Findings {
     pub fn new(task: &Task) -> Self {
         let (names, forgotten, recipes, specials) = Default::default();
-        Self { dir: task.path.clone(), mount: task.mount.clone(), names, forgotten, recipes, specials }
+        Self {
+            dir: task.path.clone(),
+            mount: task.mount.clone(),
+            names,
+            forgotten,
+            recipes,
+            specials,
+            moved: false,
+        }
     }
 
     fn is_empty(&self) -> bool {
@@ -97,8 +107,11 @@ impl<'a> Examiner<'a> {
         self.walker.work.progress.advance(self.files, 0);
         if !self.findings.is_empty() {
             self.outcome.changed = true;
-            self.walker
-                .report(Report::Findings(Findings { recipes: self.reader.recipes, ..self.findings }))?;
+            self.walker.report(Report::Findings(Findings {
+                recipes: self.reader.recipes,
+                moved: !self.moved.is_empty(),
+                ..self.findings
+            }))?;
         }
         Ok(self.outcome)
     }

@@ -35,6 +35,11 @@ impl Work<'_> {
     /// Records what has changed in the folder. It fails with `MassDelete`, and records no deletion, if
     /// the guard holds.
     pub fn scan(&self, allow_mass_delete: bool) -> Result<Scanned> {
+        self.scan_saving(allow_mass_delete, &|| ())
+    }
+
+    /// Like `scan`. A long one calls `saved` each time that it has committed some of its work.
+    pub fn scan_saving(&self, allow_mass_delete: bool, saved: &dyn Fn()) -> Result<Scanned> {
         let state = self.folder.store.view()?.state;
         let anchor = self.folder.anchor.as_ref().map_or(state.anchor, |anchor| anchor.sum);
         let mut scanned = Scanned::default();
@@ -43,11 +48,16 @@ impl Work<'_> {
             Trust::Adopting => Belief::None,
             Trust::Full => {
                 scanned.notices.push(Notice::Restored);
-                let latest_intact = self.walk(Belief::Probing, true, &mut scanned)?;
+                let latest_intact = self.walk(Belief::Probing, true, &|| (), &mut scanned)?;
                 Belief::EditsFrom(latest_intact.unwrap_or_default())
             }
         };
-        self.walk(belief, allow_mass_delete, &mut scanned)?;
+        self.walk(
+            belief,
+            allow_mass_delete,
+            if belief == Belief::Full { saved } else { &|| () },
+            &mut scanned,
+        )?;
         if belief != Belief::Full {
             self.folder.store.write(Durability::Now, |_, state| {
                 (state.trust, state.anchor) = (Trust::Full, anchor);
@@ -63,6 +73,7 @@ impl Work<'_> {
         &self,
         belief: Belief,
         allow_mass_delete: bool,
+        saved: &dyn Fn(),
         scanned: &mut Scanned,
     ) -> Result<Option<Timestamp>> {
         let view = self.folder.store.view()?;
@@ -73,7 +84,7 @@ impl Work<'_> {
         let (mut committer, mut latest_intact) = (Committer::new(self, &view, allow_mass_delete), None);
         std::thread::scope(|scope| {
             let mut walker = Some(scope.spawn(|| Walker::new(self, &view, sender).run(root)));
-            committer.run(reports, || {
+            committer.run(reports, saved, || {
                 if let Some(walker) = walker.take() {
                     (scanned.problems, latest_intact) = super::joined(walker)?;
                 }
