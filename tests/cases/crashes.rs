@@ -8,7 +8,7 @@ use std::path::Path;
 
 use crate::rig::{
     Call, Disk, Inspect, Loss, Node, Pair, Tree, Verdict, Way, as_ordinary_user, at_first, intercept, meet,
-    noise, status, traffic, with_own_mounts,
+    noise, own_commits, status, traffic, with_own_mounts,
 };
 use crate::support::{Folder, World};
 
@@ -154,7 +154,7 @@ fn assert_whole(now: &Tree, old: Option<&Tree>, new: &Tree) {
 }
 
 /// Plays `attempt` for step 0, 1, 2 and so on, until it says that the sync has no such step.
-fn at_every_step(attempt: impl Fn(usize) -> bool) {
+fn at_every_step(at_least: usize, attempt: impl Fn(usize) -> bool) {
     // Going on after a failure shows whether it is one step or a whole stretch.
     let mut failed = Vec::new();
     let attempt = |&step: &usize| {
@@ -166,7 +166,7 @@ fn at_every_step(attempt: impl Fn(usize) -> bool) {
     let steps = (0..).take_while(attempt).count();
     println!("{steps} steps");
     assert!(failed.is_empty(), "steps {failed:?} failed");
-    assert!(steps > 20, "only {steps} steps were seen");
+    assert!(steps >= at_least, "only {steps} steps were seen");
 }
 
 /// Syncs, and lets `strike` judge the change to `dir` that has the number `step`, and each after it.
@@ -207,7 +207,7 @@ fn is_startup(call: &Call) -> bool {
 fn survives_at_every_step(strike: impl Fn(bool) -> Verdict + Sync) {
     as_ordinary_user(|| {
         let outcome = Scene::outcome();
-        at_every_step(|step| {
+        at_every_step(20, |step| {
             let scene = Scene::new(&World::new(), Way::LOCAL);
             let struck = sync_until(&scene.pair, &scene.pair.b.root, step, &strike);
             scene.assert_recovers(&outcome);
@@ -231,11 +231,96 @@ fn a_disk_that_is_full_from_any_step_on_is_made_good_by_the_next_run() {
     survives_at_every_step(|_| Verdict::Fail(libc::ENOSPC));
 }
 
+/// Like NFS, which has no atomic swap, and like exFAT, which has no hard links either.
+#[test]
+fn a_kill_amid_a_swap_that_takes_several_renames_is_made_good() {
+    for has_links in [true, false] {
+        at_every_step(3, |step| {
+            let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &[("f", "old")]);
+            a.write("f", "new");
+            let mut seen = 0;
+            let judge = |call: &Call| {
+                if call.flagged || (call.name == "link" && !has_links) {
+                    return Verdict::Fail(libc::EINVAL);
+                }
+                let moves = matches!(call.name, "rename" | "link" | "remove") && call.changes(&b.root);
+                seen += usize::from(moves);
+                if moves && seen == step + 1 { Verdict::Kill } else { Verdict::Allow }
+            };
+            let killed = intercept(judge, || pair.sync()).code.is_none();
+            assert!(b.has("f") || !has_links);
+            pair.sync().ok();
+            assert_eq!((b.versions("f"), own_commits(b)), (vec!["new".into()], 0));
+            b.run(&["restore", "f"]).ok();
+            assert_eq!(b.read("f"), "old");
+            killed
+        });
+    }
+}
+
+/// The first run is killed when all its renames are done and none is recorded. The second goes wrong at
+/// each call that it makes to sort that out, even one that only looks.
+fn survives_a_second_accident(verdict: Verdict, counts: fn(&Call, &Path) -> bool) {
+    as_ordinary_user(|| {
+        let outcome = Scene::outcome();
+        at_every_step(10, |step| {
+            let scene = Scene::new(&World::new(), Way::LOCAL);
+            let pair @ Pair { b, .. } = &scene.pair;
+            let placed =
+                |call: &Call| call.name == "write" && call.changes(&b.root) && call.path.ends_with("log");
+            let _ = at_first(placed, || Verdict::Kill, || pair.sync());
+            let (mut seen, mut begun, mut ended) = (0, false, false);
+            let judge = |call: &Call| {
+                begun |= call.path.starts_with(b.at(".puente/stage"));
+                ended |= call.target.as_ref().is_some_and(|to| to.starts_with(b.at(".puente/history")));
+                if !begun || ended || seen > step || !counts(call, &b.root) {
+                    return Verdict::Allow;
+                }
+                seen += 1;
+                if seen <= step {
+                    return Verdict::Allow;
+                }
+                println!("step {step}: {call:?}");
+                verdict
+            };
+            let _ = intercept(judge, || pair.sync());
+            scene.assert_recovers(&outcome);
+            seen > step
+        });
+    });
+}
+
+#[test]
+fn the_run_after_a_crash_can_be_killed_too() {
+    survives_a_second_accident(Verdict::Kill, Call::changes);
+}
+
+#[test]
+fn the_run_after_a_crash_takes_no_disk_error_for_an_answer() {
+    survives_a_second_accident(Verdict::Fail(libc::EIO), |call, dir| call.path.starts_with(dir));
+}
+
+#[test]
+fn a_large_file_goes_on_from_where_a_kill_stopped_it() {
+    const MIB: u64 = 1 << 20;
+    let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::SERVED, &[]);
+    a.write("large", noise("large", 24 << 20));
+    let partial = b.at(".puente/partial");
+    let mostly_there = |call: &Call| {
+        call.path.starts_with(&partial) && call.path.metadata().is_ok_and(|it| it.blocks() * 512 > 16 * MIB)
+    };
+    at_first(mostly_there, || Verdict::Kill, || pair.sync()).exits(4);
+    assert!(!b.has("large"));
+    let sent = traffic(pair.sync().ok());
+    assert!(sent < 16 * MIB, "{sent}");
+    pair.assert_in_sync();
+}
+
 fn survives_power_cuts(loss: Loss) {
     with_own_mounts(|| {
         as_ordinary_user(|| {
             let outcome = Scene::outcome();
-            at_every_step(|step| {
+            at_every_step(20, |step| {
                 let world = World::new();
                 let disk = Disk::new("ext4", 32, &world.path("b"));
                 let scene = Scene::new(&world, Way::LOCAL);

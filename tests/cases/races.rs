@@ -145,6 +145,33 @@ fn an_edit_between_a_crash_and_the_next_run_survives() {
     }
 }
 
+#[test]
+fn an_edit_that_was_displaced_just_before_a_crash_comes_back() {
+    // Killed before the apply has looked at what it displaced, and after it has made that a copy.
+    for (deleted, copied) in [(false, false), (false, true), (true, false), (true, true)] {
+        let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &[("f", "before")]);
+        if deleted {
+            a.remove("f")
+        } else {
+            a_writes(pair)
+        }
+        let mut displaced = false;
+        let judge = |call: &Call| {
+            if displaced && (!copied || b.versions("f").contains(&"from b".into())) {
+                return Verdict::Kill;
+            }
+            if !displaced && call.renames(&b.at("f")) {
+                b_writes(pair);
+                displaced = true;
+            }
+            Verdict::Allow
+        };
+        assert_eq!(intercept(judge, || pair.sync()).code, None);
+        pair.sync().exits(1);
+        assert!([a, b].iter().all(|side| side.versions("f").contains(&"from b".into())));
+    }
+}
+
 /// Syncs while `write` runs before every read of `a`'s `log`.
 fn sync_with_busy_log(pair: &Pair, mut write: impl FnMut(&File)) -> Run {
     let path = pair.a.at("log");

@@ -6,7 +6,7 @@
 use std::io;
 
 use super::batch::{Action, Change, FlushedBatch, Group, PLAN, Site};
-use super::swap::{Displaced, Swapper, Target};
+use super::swap::{Displaced, Snag, Swapper, Target, is_an_answer};
 use super::tidy;
 use crate::Result;
 use crate::dag::cbor::cbor_struct;
@@ -79,7 +79,7 @@ impl FlushedBatch {
             let (updates, unflushed, events) = Default::default();
             let mut placer = Placer { work, swapper, placed, updates, unflushed, events, source: None };
             while let Some((site, changes)) = plan.next::<Group>().doing(failed)? {
-                placer.group(&site, changes).doing(|| format!("put back the mode of {}", site.path))?;
+                placer.group(&site, changes).doing(|| format!("finish the changes in {}", site.path))?;
                 log.push(&(site.path, std::mem::take(&mut placer.events))).doing(failed)?;
                 placer.updates.spill(txn)?;
             }
@@ -115,17 +115,22 @@ struct Subject<'a> {
 }
 
 impl Placer<'_> {
-    /// Fails only if the directory is left unlocked. The plan must then be settled again before any scan.
+    /// Fails if the directory is left unlocked, or if recovery cannot tell what happened. The plan must then
+    /// be settled again before any scan.
     fn group(&mut self, site: &Site, changes: Vec<Change>) -> io::Result<()> {
         let recovering = self.swapper.recovering;
-        let dir = self.open(site);
-        if let (Err(cause), false) = (&dir, recovering) {
-            let problem =
-                |change: &Change| Problem { path: site.path.join(&change.name), cause: cause.clone() };
-            self.placed.problems.extend(changes.iter().map(problem));
-            return Ok(());
-        }
-        let dir = dir.ok();
+        let dir = match self.open(site) {
+            Ok(dir) => Some(dir),
+            Err(Snag::Io(error)) if recovering && !is_an_answer(&error) => return Err(error),
+            Err(_) if recovering => None,
+            Err(snag) => {
+                let cause = Cause::from(snag);
+                let problem =
+                    |change: &Change| Problem { path: site.path.join(&change.name), cause: cause.clone() };
+                self.placed.problems.extend(changes.iter().map(problem));
+                return Ok(());
+            }
+        };
         // The plan holds the real mode, so a crash cannot leave the temporary one to be scanned.
         let locked = dir.as_ref().filter(|_| site.mode & OWNER_ALL != OWNER_ALL && !sys::is_root_user());
         let switch_mode = |from, to| {
@@ -141,10 +146,13 @@ impl Placer<'_> {
             for action in actions {
                 match self.act(&mut subject, action) {
                     Ok(true) => {}
+                    Err(Snag::Io(error)) if recovering && !is_an_answer(&error) => return Err(error),
                     Ok(false) | Err(_) if recovering => {}
                     Ok(false) => break,
-                    Err(cause) => {
-                        self.placed.problems.push(Problem { path: site.path.join(&subject.name), cause });
+                    Err(snag) => {
+                        self.placed
+                            .problems
+                            .push(Problem { path: site.path.join(&subject.name), cause: snag.into() });
                         break;
                     }
                 }
@@ -160,16 +168,18 @@ impl Placer<'_> {
 
     // RACE: the directory can be moved once it is open. We then write into it at its new place, which
     // the next scan reports. No symlink is followed.
-    fn open(&self, site: &Site) -> Result<Dir, Cause> {
+    fn open(&self, site: &Site) -> Result<Dir, Snag> {
         match self.work.folder.root.descend(&site.path) {
             Ok(dir) if sys::stat(&dir)?.print.inode == site.inode => Ok(dir),
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(error.into()),
-            _ => Err(Cause::Changed),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied || !is_an_answer(&error) => {
+                Err(error.into())
+            }
+            _ => Err(Cause::Changed.into()),
         }
     }
 
     /// Returns whether the action was taken.
-    fn act(&mut self, subject: &mut Subject<'_>, action: Action) -> Result<bool, Cause> {
+    fn act(&mut self, subject: &mut Subject<'_>, action: Action) -> Result<bool, Snag> {
         match action {
             Action::Put { copy, slot: Some(slot), shown } => self.swap(subject, copy, slot, Some(shown)),
             Action::Put { slot: None, shown, .. } => {
@@ -223,7 +233,7 @@ impl Placer<'_> {
         copy: Option<CopyName>,
         slot: u32,
         new: Option<Shown>,
-    ) -> Result<bool, Cause> {
+    ) -> Result<bool, Snag> {
         let mount = copy.as_ref().and_then(|copy| copy.aside.as_ref());
         let aside = mount.map(|mount| self.work.folder.ensure_area(mount, Area::Conflicts)).transpose()?;
         mount.inspect(|mount| self.unflushed.add_everything(mount));
@@ -252,7 +262,7 @@ impl Placer<'_> {
                 // The next scan finds that this copy differs, and writes it over the version that it was.
                 let shown = Shown::new(old.version, Fingerprint::default(), false);
                 subject.record.set_place(Some(&CopyName { name, aside }), Some(shown));
-                return Err(Cause::Changed);
+                return Err(Cause::Changed.into());
             }
             _ => {}
         }
@@ -282,7 +292,7 @@ impl Placer<'_> {
         shown
     }
 
-    fn remove_directory(&mut self, subject: &mut Subject<'_>) -> Result<bool, Cause> {
+    fn remove_directory(&mut self, subject: &mut Subject<'_>) -> Result<bool, Snag> {
         use io::ErrorKind::{DirectoryNotEmpty, NotFound, ResourceBusy};
         let name = subject.name.as_bytes();
         match subject.dir {
@@ -313,22 +323,24 @@ impl Placer<'_> {
     }
 
     /// A move that fails is no problem: the next pass copies or fetches the file instead.
-    fn rename(&mut self, subject: &mut Subject<'_>, from: RelPath, shown: &Shown) -> Result<bool, Cause> {
+    fn rename(&mut self, subject: &mut Subject<'_>, from: RelPath, shown: &Shown) -> Result<bool, Snag> {
         let (Some((from_dir, from_name)), Some(dir)) = (from.split(), subject.dir) else { return Ok(false) };
         if self.source.as_ref().is_none_or(|(path, _)| *path != from_dir) {
             self.source = self.work.folder.root.descend(&from_dir).ok().map(|dir| (from_dir.clone(), dir));
             self.unflushed.add(&self.swapper.batch.id.mount, &from_dir, None);
         }
         let source = Target { dir: self.source.as_ref().map(|(_, dir)| dir), name: &from_name };
-        let Ok(Some(shown)) = self.swapper.rename(&source, dir, &subject.name, shown) else {
-            return Ok(false);
+        let shown = match self.swapper.rename(&source, dir, &subject.name, shown) {
+            Ok(Some(shown)) => shown,
+            Err(error) if self.swapper.recovering => return Err(error.into()),
+            _ => return Ok(false),
         };
         self.updates.set_one(&from_dir, from_name, Record::showing(Shown::absent()));
         self.record(subject, None, Some(shown), None, Some(from));
         Ok(true)
     }
 
-    fn adjust(&mut self, subject: &mut Subject<'_>, version: Version) -> Result<bool, Cause> {
+    fn adjust(&mut self, subject: &mut Subject<'_>, version: Version) -> Result<bool, Snag> {
         let (Some(dir), Some(old)) = (subject.dir, &subject.record.main) else { return Ok(false) };
         self.unflushed.add(&self.swapper.batch.id.mount, &subject.site.path, Some(&subject.name));
         let shown = self.swapper.adjust(dir, &subject.name, old, version)?;

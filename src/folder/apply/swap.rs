@@ -33,6 +33,41 @@ pub struct Swapped {
     pub displaced: Displaced,
 }
 
+/// Why a step was not taken.
+pub enum Snag {
+    Refused(Cause),
+    Io(io::Error),
+}
+
+impl From<io::Error> for Snag {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl From<Cause> for Snag {
+    fn from(cause: Cause) -> Self {
+        Self::Refused(cause)
+    }
+}
+
+impl From<Snag> for Cause {
+    fn from(snag: Snag) -> Self {
+        match snag {
+            Snag::Refused(cause) => cause,
+            Snag::Io(error) => error.into(),
+        }
+    }
+}
+
+/// Whether `error` tells how things are on the disk. Any other only says that the disk gave no answer,
+/// and recovery must not guess one.
+pub fn is_an_answer(error: &io::Error) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+    matches!(error.kind(), NotFound | NotADirectory | PermissionDenied)
+        || error.raw_os_error() == Some(libc::ELOOP)
+}
+
 pub struct Swapper<'a> {
     pub batch: &'a FlushedBatch,
     pub replica: &'a str,
@@ -47,7 +82,7 @@ impl Swapper<'_> {
         slot: u32,
         old: Option<&Shown>,
         new: Option<Shown>,
-    ) -> Result<Option<Swapped>, Cause> {
+    ) -> Result<Option<Swapped>, Snag> {
         let (batch, staged, name) = (&self.batch.dir, slot_name(slot), target.name.as_bytes());
         if old.is_none() && new.is_none() {
             return Ok(Some(Swapped { shown: None, displaced: Displaced::Nothing }));
@@ -55,7 +90,9 @@ impl Swapper<'_> {
         let mut before = None;
         match target.dir {
             Some(dir) if !self.recovering => {
-                before = old.map(|old| unchanged(dir, name, old)?.ok_or(Cause::Changed)).transpose()?;
+                before = old
+                    .map(|old| unchanged(dir, name, old)?.ok_or(Snag::Refused(Cause::Changed)))
+                    .transpose()?;
                 match (old, &new) {
                     (None, _) => {
                         batch.rename(&staged, dir, name).map_err(|error| taken_or(dir, name, error))?
@@ -67,10 +104,14 @@ impl Swapper<'_> {
             _ if self.happened(target, slot, old, new.as_ref())? => {}
             _ => return Ok(None),
         }
-        // If it cannot be inspected it still goes to history, and the place is still recorded.
-        let displaced = old.map_or(Ok(Displaced::Nothing), |old| self.inspect(target, slot, old, before));
+        let displaced =
+            match old.map_or(Ok(Displaced::Nothing), |old| self.inspect(target, slot, old, before)) {
+                Err(error) if self.recovering && !is_an_answer(&error) => return Err(error.into()),
+                // If it cannot be inspected it still goes to history, and the place is still recorded.
+                inspected => inspected.unwrap_or(Displaced::Kept),
+            };
         let shown = new.map(|new| self.after_rename(target.dir, name, new));
-        Ok(Some(Swapped { shown, displaced: displaced.unwrap_or(Displaced::Kept) }))
+        Ok(Some(Swapped { shown, displaced }))
     }
 
     fn happened(
@@ -88,11 +129,12 @@ impl Swapper<'_> {
             (None, Some(_)) => true,
             (Some(stat), Some(new)) => {
                 let still_staged = new.print.survived_rename(&stat.print)
-                    || holds(batch, &staged, &stat, new.value()).unwrap_or(false);
+                    || holds(batch, &staged, &stat, new.value())
+                        .or_else(|error| is_an_answer(&error).then_some(false).ok_or(error))?;
                 old.is_some() && !still_staged
             }
             (Some(_), None) => true,
-            (None, None) => self.edited_copy(target, slot).is_some(),
+            (None, None) => self.edited_copy(target, slot)?.is_some(),
         })
     }
 
@@ -106,9 +148,9 @@ impl Swapper<'_> {
         )
     }
 
-    fn edited_copy(&self, target: &Target<'_>, slot: u32) -> Option<Name> {
+    fn edited_copy(&self, target: &Target<'_>, slot: u32) -> io::Result<Option<Name>> {
         let name = self.edited_name(target, slot);
-        target.dir?.stat(name.as_bytes()).ok().map(|_| name)
+        Ok(target.dir.map_or(Ok(None), |dir| dir.find(name.as_bytes()))?.map(|_| name))
     }
 
     /// Looks at what was displaced. `before` is its `stat` from just before, if we have one.
@@ -122,7 +164,7 @@ impl Swapper<'_> {
     ) -> io::Result<Displaced> {
         let (batch, staged) = (&self.batch.dir, slot_name(slot));
         let Some(stat) = batch.find(&staged)? else {
-            return Ok(self.edited_copy(target, slot).map_or(Displaced::Nothing, Displaced::Edited));
+            return Ok(self.edited_copy(target, slot)?.map_or(Displaced::Nothing, Displaced::Edited));
         };
         let vouched = old.trusted && before.is_some_and(|before| before.print.survived_rename(&stat.print));
         match target.dir {
@@ -166,7 +208,7 @@ impl Swapper<'_> {
     }
 
     /// Sets the mode and mtime of a file or directory, and returns what it then shows.
-    pub fn adjust(&self, dir: &Dir, name: &Name, old: &Shown, version: Version) -> Result<Shown, Cause> {
+    pub fn adjust(&self, dir: &Dir, name: &Name, old: &Shown, version: Version) -> Result<Shown, Snag> {
         let (name, is_file) = (name.as_bytes(), *old.value() != Value::Directory);
         let mut outcome = Ok(());
         if !self.recovering {
@@ -174,7 +216,7 @@ impl Swapper<'_> {
             let stat = sys::stat(&file)?;
             let same = (stat.print.inode, stat.print.mode) == (old.print.inode, old.print.mode);
             if !same || (is_file && unchanged(dir, name, old)?.is_none()) {
-                return Err(Cause::Changed);
+                return Err(Cause::Changed.into());
             }
             if version.mtime != old.version.mtime {
                 sys::set_mtime(&file, version.mtime)?;

@@ -6,6 +6,7 @@ use std::io;
 
 use super::batch::{FlushedBatch, PLAN};
 use super::place::Placed;
+use super::swap::is_an_answer;
 use crate::Result;
 use crate::dag::{Hash, RelPath, digest};
 use crate::error::Doing;
@@ -23,7 +24,7 @@ pub fn recover(work: &Work<'_>) -> Result<()> {
         match folder.area(&id.mount, Area::Stage).and_then(|stage| stage.child(&batch_name(id.number))) {
             Ok(dir) => FlushedBatch { id: id.clone(), dir }.settle(work, true, &mut Placed::default())?,
             // The scan leaves an unmounted file system alone too, so this can wait for its return.
-            Err(_) if !id.mount.is_root() => {}
+            Err(error) if !id.mount.is_root() && is_an_answer(&error) => {}
             // Only a copy of a replica in mid-sync lacks it, and its first scan believes no record.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 folder.store.write(Durability::Now, |_, state| {

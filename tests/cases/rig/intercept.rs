@@ -48,6 +48,8 @@ pub struct Call {
     pub path: PathBuf,
     /// Where a rename goes.
     pub target: Option<PathBuf>,
+    /// Whether it is a rename with a flag, which not every file system takes.
+    pub flagged: bool,
 }
 
 impl Call {
@@ -160,6 +162,7 @@ fn describe(notice: &libc::seccomp_notif) -> Option<Call> {
         name: if creates { "create" } else { name },
         path: place(descriptor, beneath)?,
         target: (name == "rename").then(|| place(2, Some(3))).flatten(),
+        flagged: number == libc::SYS_renameat2 && args[4] != 0,
     })
 }
 
