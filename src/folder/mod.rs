@@ -72,6 +72,8 @@ pub struct Folder {
 struct Anchor {
     store_file: (u64, u64),
     sum: u64,
+    /// That of the store's file.
+    birth: Option<crate::ledger::Timestamp>,
 }
 
 /// The right to scan, merge and apply. Whatever a crash left unfinished has been finished.
@@ -165,7 +167,13 @@ fn identity_at(path: &Path) -> Option<(u64, u64)> {
 fn anchor(state_dir: &Dir) -> std::io::Result<Anchor> {
     let (dir, file) = (sys::stat(state_dir)?, state_dir.stat(STORE_FILE.as_bytes())?);
     let sum = if sys::is_native(state_dir) { lasting_identity(&[dir, file]) } else { 0 };
-    Ok(Anchor { store_file: file.identity(), sum })
+    Ok(Anchor { store_file: file.identity(), sum, birth: file.birth })
+}
+
+/// Tells the file system that is mounted on `dir` from another. Every ext4 has the same inode at its top,
+/// and two that were made in one second, as a script makes them, have the same birth time.
+fn volume_at(dir: &Dir) -> std::io::Result<u64> {
+    Ok(lasting_identity(&[sys::stat(dir)?]) ^ sys::lasting_volume_id(dir)?)
 }
 
 /// Sums up what a copy of these files would not keep, and a reboot would.

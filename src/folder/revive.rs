@@ -8,7 +8,7 @@ use super::edit::{Edit, last_heard, unheard_deletion};
 use super::record::{Record, Shown};
 use super::spot::Spot;
 use super::sys::{self, Dir};
-use super::{Folder, Work, lasting_identity};
+use super::{Folder, Work, volume_at};
 use crate::Result;
 use crate::dag::{Name, RelPath};
 use crate::ledger::{Entry, Position, Storage, Tree, Value};
@@ -136,7 +136,9 @@ fn presence(dir: Option<&Dir>, name: &Name, shown: &Shown) -> Presence {
     let Ok(stat) = dir.map_or(Ok(None), |dir| dir.find(name.as_bytes())) else { return Presence::Unknown };
     let opens = |dir: &Dir| dir.child(name.as_bytes()).and_then(sys::stat).is_ok();
     match stat {
-        _ if shown.volume.is_some() && shown.volume != stat.map(|stat| lasting_identity(&[stat])) => {
+        _ if shown.volume.is_some()
+            && shown.volume != dir.and_then(|dir| volume_at(&dir.child(name.as_bytes()).ok()?).ok()) =>
+        {
             Presence::Unmounted
         }
         None => Presence::Missing,

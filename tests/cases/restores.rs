@@ -90,24 +90,25 @@ fn restore_torn(pair @ Pair { a, world, .. }: &Pair, state_first: bool) {
     fs::rename(state.at(".puente"), files.at(".puente")).unwrap();
     a.remove("");
     files.copy_to("", &a.root);
+    // The worst order: the file that differs has the latest ctime, as an edit would.
+    files.copy_to("updated", &a.at("updated"));
 }
 
 #[test]
 fn what_a_torn_backup_missed_is_fetched_again_and_nothing_newer_is_lost() {
-    for state_first in [false, true] {
-        each_way(
-            &[("updated", "old"), ("deleted", "old"), ("kept", "kept")],
-            |pair @ Pair { a, b, .. }| {
-                restore_torn(pair, state_first);
-                let run = pair.sync();
-                assert!(matches!(run.complains("restored").code, Some(0 | 1)), "{run:#?}");
-                for side in [a, b] {
-                    assert_eq!(side.read("missed/file"), "new");
-                    assert!(side.versions("updated").contains(&"new".into()), "{:?}", side.tree());
-                }
-                assert_one_ledger(&[a, b]);
-            },
-        );
+    // Also with no intact file to compare with.
+    let files = [("updated", "old"), ("deleted", "old"), ("kept", "kept")];
+    for (state_first, files) in [(false, &files[..]), (false, &files[..2]), (true, &files)] {
+        each_way(files, |pair @ Pair { a, b, .. }| {
+            restore_torn(pair, state_first);
+            let run = pair.sync();
+            assert!(matches!(run.complains("restored").code, Some(0 | 1)), "{run:#?}");
+            for side in [a, b] {
+                assert_eq!(side.read("missed/file"), "new");
+                assert!(side.versions("updated").contains(&"new".into()), "{:?}", side.tree());
+            }
+            assert_one_ledger(&[a, b]);
+        });
     }
 }
 

@@ -18,8 +18,8 @@ use crate::folder::pending::{Item, Touched};
 use crate::folder::plan::{Step, plan};
 use crate::folder::record::{CopyName, Record, Shown};
 use crate::folder::spot::Spot;
-use crate::folder::sys::{self, Fingerprint};
-use crate::folder::{Cause, lasting_identity};
+use crate::folder::sys::Fingerprint;
+use crate::folder::{Cause, volume_at};
 use crate::ledger::{Link, Value, Version, deeper};
 use crate::store::View;
 use crate::{Error, Result};
@@ -125,9 +125,8 @@ impl Walk<'_> {
     /// Checks that a recorded directory is still on its file system, and reads what it passes on.
     fn open(&self, path: &RelPath, shown: &Shown) -> Result<Heritage, Cause> {
         let dir = self.stager.work.folder.root.descend(path);
-        let is_mounted = |volume| {
-            dir.as_ref().is_ok_and(|dir| sys::stat(dir).is_ok_and(|stat| lasting_identity(&[stat]) == volume))
-        };
+        let is_mounted =
+            |volume| dir.as_ref().is_ok_and(|dir| volume_at(dir).is_ok_and(|found| found == volume));
         if !shown.volume.is_none_or(is_mounted) {
             return Err(Cause::Unmounted);
         }

@@ -42,7 +42,12 @@ impl Belief {
                     Self::Full => true,
                     Self::Probing if !is_intact(old, &new) => return None,
                     Self::Probing | Self::None => false,
-                    Self::EditsFrom(since) => new.print.ctime >= since,
+                    Self::EditsFrom(since) => {
+                        // The file that was restored last has such a ctime too, but seldom such an mtime.
+                        let rewritten =
+                            new.value().is_leaf() && old.is_some_and(|old| old.value() != new.value());
+                        new.print.ctime >= since && (!rewritten || new.print.mtime >= since)
+                    }
                 };
                 let before = match old {
                     Some(old) if believed => Some(old.clone()),

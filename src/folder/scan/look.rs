@@ -6,7 +6,7 @@ use crate::dag::{Hash, Recipe, digest};
 use crate::folder::checkout::LARGE_FILE;
 use crate::folder::record::{Shown, within_a_tick};
 use crate::folder::sys::{self, Dir, Kind, Stat};
-use crate::folder::{Cause, Progress, lasting_identity};
+use crate::folder::{Cause, Progress, volume_at};
 use crate::ledger::{Content, Timestamp, Value, Version};
 
 /// A file that is being written gets this many chances to hold still.
@@ -49,7 +49,11 @@ fn version(value: Value, stat: &Stat, old: Option<&Shown>) -> Version {
 
 /// Looks at a directory itself, not at what is in it.
 pub fn directory(parent: &Dir, parent_device: u64, name: &[u8], stat: &Stat, old: Option<&Shown>) -> Found {
-    let volume = (stat.is_mount || stat.device != parent_device).then(|| lasting_identity(&[*stat]));
+    let is_mount = stat.is_mount || stat.device != parent_device;
+    let volume = match is_mount.then(|| volume_at(&parent.child(name)?)).transpose() {
+        Ok(volume) => volume,
+        Err(error) => return error.into(),
+    };
     let old = old.filter(|old| *old.value() == Value::Directory);
     if let Some(old) = old {
         if old.volume.is_some() && volume.is_none() {

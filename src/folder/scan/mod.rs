@@ -49,7 +49,8 @@ impl Work<'_> {
             Trust::Full => {
                 scanned.notices.push(Notice::Restored);
                 let latest_intact = self.walk(Belief::Probing, true, &|| (), &mut scanned)?;
-                Belief::EditsFrom(latest_intact.unwrap_or_default())
+                let restored_at = self.folder.anchor.as_ref().and_then(|anchor| anchor.birth);
+                Belief::EditsFrom(latest_intact.or(restored_at).unwrap_or_default())
             }
         };
         self.walk(

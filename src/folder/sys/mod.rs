@@ -148,6 +148,14 @@ pub fn is_native(open: impl AsFd) -> bool {
     fs::fstatfs(open).is_ok_and(|stat| EXT4_XFS_BTRFS_TMPFS_F2FS_ZFS.contains(&(stat.f_type as u32)))
 }
 
+/// A number made from the UUID of the file system, on those that give one. Others give a device number,
+/// which a reboot can change, or nothing.
+pub fn lasting_volume_id(open: impl AsFd) -> io::Result<u64> {
+    const EXT4_BTRFS: [u32; 2] = [0xef53, 0x9123_683e];
+    let has_one = EXT4_BTRFS.contains(&(fs::fstatfs(&open)?.f_type as u32));
+    Ok(if has_one { fs::fstatvfs(open)?.f_fsid } else { 0 })
+}
+
 pub fn is_fuse(open: impl AsFd) -> bool {
     fs::fstatfs(open).is_ok_and(|stat| stat.f_type as u32 == 0x6573_5546)
 }

@@ -39,7 +39,13 @@ impl Disk {
         let disk = Self { image: NamedTempFile::new().unwrap(), at: at.to_owned(), kind };
         disk.image.as_file().set_len(mebibytes << 20).unwrap();
         let options: &[&str] = if kind == "ext4" { &["-m0", "-b4096", "-i4096"] } else { &[] };
-        as_root(Command::new(format!("mkfs.{kind}")).args(options).arg(disk.image.path()));
+        // All are born in the same second, so that only their UUIDs differ.
+        as_root(
+            Command::new(format!("mkfs.{kind}"))
+                .env("E2FSPROGS_FAKE_TIME", "1700000000")
+                .args(options)
+                .arg(disk.image.path()),
+        );
         disk.mount();
         if kind == "ext4" {
             fs::remove_dir(at.join("lost+found")).unwrap();
