@@ -106,6 +106,9 @@ pub fn holds(dir: &Dir, name: &[u8], stat: &Stat, value: &Value) -> io::Result<b
 /// The `stat` of `name`, if it is still as it was recorded.
 pub fn unchanged(dir: &Dir, name: &[u8], shown: &Shown) -> io::Result<Option<Stat>> {
     let Some(stat) = dir.find(name)? else { return Ok(None) };
+    if *shown.value() == Value::Directory {
+        return Ok((stat.kind == Kind::Directory && stat.print.inode == shown.print.inode).then_some(stat));
+    }
     // Renaming another hard link to the file changes its ctime too, so then the bytes decide.
     let same = (shown.trusted && stat.print == shown.print)
         || (shown.print.survived_rename(&stat.print) && holds(dir, name, &stat, shown.value())?);

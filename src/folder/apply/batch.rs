@@ -37,7 +37,7 @@ pub enum Action {
         copy: Option<CopyName>,
         slot: u32,
     },
-    /// Renames a file that is leaving its own path.
+    /// Renames a file or a whole directory that is leaving its own path.
     Move {
         from: RelPath,
         shown: Shown,

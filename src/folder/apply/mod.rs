@@ -6,6 +6,7 @@
 
 mod assemble;
 mod batch;
+mod carry;
 mod direct;
 mod feed;
 mod heritage;
@@ -13,6 +14,7 @@ mod layout;
 mod needs;
 mod place;
 mod recipes;
+mod renames;
 mod setback;
 mod sources;
 mod stage;
@@ -70,7 +72,7 @@ impl Work<'_> {
             return Ok(Applied::default());
         }
         let (mut setbacks, mut placed) = (Setbacks::default(), Placed::default());
-        let (mut pass, mut busy, mut retried_names) = (0, true, false);
+        let (mut pass, mut busy, mut tried_renames, mut retried_names) = (0, true, false, false);
         loop {
             let positions = store::touched(&self.folder.store.view()?)?;
             if positions.is_empty() && pass == 0 {
@@ -91,6 +93,22 @@ impl Work<'_> {
                     problems: most_telling(problems),
                     notices: placed.notices,
                 });
+            }
+            let directories = std::mem::take(&mut needs.directories);
+            let renames = if std::mem::replace(&mut tried_renames, true) {
+                Default::default()
+            } else {
+                directories.renames()
+            };
+            drop(directories);
+            if !renames.is_empty() {
+                drop(needs);
+                let around = |to: &RelPath| to.split().map(|(dir, name)| Position::around(dir, &name));
+                let touched = Touched::new(&renames.keys().filter_map(around).collect::<Vec<_>>());
+                let pass_of = Pass { work: self, supplier: None, occasion, first: false };
+                // What fails here is tried again file by file.
+                pass_of.run(&touched, Needs::renaming(renames), &mut Setbacks::default(), &mut placed)?;
+                continue;
             }
             if pass == 0 {
                 self.progress.expect(needs.bytes);

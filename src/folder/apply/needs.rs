@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::renames::{Directories, Renames};
 use super::setback::Setbacks;
 use super::tidy::partial_hash;
 use crate::Result;
@@ -22,6 +23,9 @@ const WORTH_FINDING: u64 = 256;
 /// Reading one record costs about as much as fetching this many bytes.
 const BYTES_PER_RECORD: u64 = 16;
 
+/// Bounds memory. Files past this many are copied rather than moved, unless their directory is renamed.
+const MAX_LEAVING: usize = 200_000;
+
 /// A large file that is wanted.
 pub struct Large {
     pub path: RelPath,
@@ -30,7 +34,7 @@ pub struct Large {
     pub old: Option<(Spot, Content)>,
 }
 
-/// A file whose path is being deleted. The record is kept encoded, since there can be millions.
+/// A file whose path is being deleted. The record is kept encoded, since there can be many.
 struct Leaving {
     dir: Arc<RelPath>,
     name_and_shown: Box<[u8]>,
@@ -48,6 +52,11 @@ pub struct Needs {
     leaving: HashMap<u64, Vec<Leaving>>,
     last_dir: Arc<RelPath>,
     at_home: HashMap<u64, Spot>,
+    /// The bytes that have no old version to be a delta against.
+    new_bytes: u64,
+    pub directories: Directories,
+    /// Set for a pass that only renames these directories.
+    pub renames: Renames,
 }
 
 fn version_key(version: &Version) -> u64 {
@@ -59,26 +68,34 @@ pub fn old_file(dir: &RelPath, item: &Item) -> Option<(Spot, Content)> {
     Some((Spot::of(dir, &item.name, None), item.record.value()?.content()?))
 }
 
-/// Whether all that is to be done is to delete a file.
-pub fn is_plain_deletion(item: &Item, steps: &[Step]) -> bool {
-    let deletes = matches!(steps, [Step::Show(version)] | [Step::Show(version), Step::Forget] if version.value == Value::Tombstone);
-    deletes && item.record.copies.is_empty() && item.record.value().is_some_and(Value::is_leaf)
+/// The content of a file that is not empty, if all that is to be done is to delete it.
+fn deleted_content(item: &Item, steps: &[Step]) -> Option<Content> {
+    let [Step::Show(version), ..] = steps else { return None };
+    let plain = version.value == Value::Tombstone && item.record.copies.is_empty();
+    item.record.value()?.content().filter(|content| plain && content.size > 0)
 }
 
 impl Needs {
     pub fn note(&mut self, dir: &RelPath, item: &Item, steps: &[Step], setbacks: &Setbacks) {
         self.names += 1;
+        self.directories.note(dir, item, steps);
         for content in steps.iter().filter_map(|step| step.staged()?.value.content()) {
             self.wanted.extend((content.size > 0).then(|| content.hash.short()));
             if setbacks.missing.contains_key(&content.hash) {
                 continue;
             }
             (self.files, self.bytes) = (self.files + 1, self.bytes.saturating_add(content.size));
+            if item.record.value().and_then(Value::content).is_none() {
+                self.new_bytes = self.new_bytes.saturating_add(content.size);
+            }
             if content.size > LARGE_FILE {
                 self.large.push(Large { path: dir.join(&item.name), content, old: old_file(dir, item) });
             }
         }
-        if let Some(shown) = item.record.main.as_ref().filter(|_| is_plain_deletion(item, steps)) {
+        if deleted_content(item, steps).is_some()
+            && self.leaving.len() < MAX_LEAVING
+            && let Some(shown) = &item.record.main
+        {
             if *self.last_dir != *dir {
                 self.last_dir = Arc::new(dir.clone());
             }
@@ -101,13 +118,27 @@ impl Needs {
         self.wanted.binary_search(&hash).is_ok()
     }
 
+    /// Whether the steps delete a file that a wanted one could be moved or copied from, or share chunks with.
+    pub fn could_use(&self, item: &Item, steps: &[Step]) -> bool {
+        let donates = |content: Content| content.size > LARGE_FILE && self.new_bytes > LARGE_FILE;
+        deleted_content(item, steps)
+            .is_some_and(|content| self.wants(content.hash.short()) || donates(content))
+    }
+
+    pub fn renaming(renames: Renames) -> Self {
+        Self { renames, ..Self::default() }
+    }
+
     /// Looks for the wanted content in the partial areas and, if that is worth the time or `thorough`
     /// is set, in the whole checkout.
     pub fn look_at_home(&mut self, folder: &Folder, view: &View, thorough: bool) -> Result<()> {
         if self.wanted.is_empty() {
             return Ok(());
         }
-        let worthwhile = thorough || self.bytes / BYTES_PER_RECORD > view.state.ledger.tally().files;
+        // A file that replaces another is more often an edit than a duplicate, and then costs little.
+        let worthwhile = thorough
+            || self.new_bytes.saturating_add(self.bytes / 8) / BYTES_PER_RECORD
+                > view.state.ledger.tally().files;
         let worth_finding = |content: &Content| thorough || content.size >= WORTH_FINDING;
         if worthwhile && view.any(Table::Checkout, &[])? {
             checkout::beneath(view, &RelPath::ROOT, |dir, records| {

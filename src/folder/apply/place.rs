@@ -6,6 +6,7 @@
 use std::io;
 
 use super::batch::{Action, Change, FlushedBatch, Group, PLAN, Site};
+use super::carry::{Renamed, carry};
 use super::swap::{Displaced, Snag, Swapper, Target, is_an_answer};
 use super::tidy;
 use crate::Result;
@@ -76,11 +77,17 @@ impl FlushedBatch {
             let occasion: Occasion = plan.header().doing(failed)?;
             let mut log = start_log(&self.dir, &occasion).doing(failed)?;
             let swapper = Swapper { batch: &self, replica: &state.author.name, recovering };
-            let (updates, unflushed, events) = Default::default();
-            let mut placer = Placer { work, swapper, placed, updates, unflushed, events, source: None };
+            let (updates, unflushed, events, renamed) = Default::default();
+            let mut placer =
+                Placer { work, swapper, placed, updates, unflushed, events, renamed, source: None };
             while let Some((site, changes)) = plan.next::<Group>().doing(failed)? {
                 placer.group(&site, changes).doing(|| format!("finish the changes in {}", site.path))?;
                 log.push(&(site.path, std::mem::take(&mut placer.events))).doing(failed)?;
+                for renamed in std::mem::take(&mut placer.renamed) {
+                    let before = work.folder.store.view()?;
+                    placer.placed.counts +=
+                        carry(&before, txn, &mut placer.updates, &renamed, |events| log.push(events))?;
+                }
                 placer.updates.spill(txn)?;
             }
             let log = log.finish().doing(failed)?;
@@ -101,6 +108,8 @@ struct Placer<'a> {
     updates: Updates,
     unflushed: Unflushed,
     events: Vec<Event>,
+    /// Directories whose records have yet to follow them.
+    renamed: Vec<Renamed>,
     /// The directory that the last move came from.
     source: Option<(RelPath, Dir)>,
 }
@@ -335,8 +344,19 @@ impl Placer<'_> {
             Err(error) if self.swapper.recovering => return Err(error.into()),
             _ => return Ok(false),
         };
-        self.updates.set_one(&from_dir, from_name, Record::showing(Shown::absent()));
-        self.record(subject, None, Some(shown), None, Some(from));
+        self.updates.set_one(&from_dir, from_name.clone(), Record::showing(Shown::absent()));
+        if *shown.value() != Value::Directory {
+            self.record(subject, None, Some(shown), None, Some(from));
+            return Ok(true);
+        }
+        let before = Some(shown.version.clone());
+        let left = Event { name: from_name, copy: None, before, after: None, slot: None, moved_from: None };
+        self.renamed.push(Renamed {
+            to: subject.site.path.join(&subject.name),
+            from,
+            left: (from_dir, vec![left]),
+        });
+        self.record(subject, None, Some(shown), None, None);
         Ok(true)
     }
 

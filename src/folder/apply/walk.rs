@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::batch::{Action, Batch, Change, Site};
 use super::feed::{Feed, Here, MAX_FILES_PER_CHANGE};
 use super::heritage::Heritage;
-use super::needs::is_plain_deletion;
+
 use super::place::OWNER_ALL;
 use super::setback::{Setback, Setbacks};
 use super::sources::{Choice, Sources};
@@ -149,7 +149,7 @@ impl Walk<'_> {
             !self.setbacks.failed.is_empty() && self.setbacks.failed.contains_key(&dir.join(&item.name));
         let Some(here) = here.filter(|_| !failed) else { return Ok(Outcome::Left) };
         self.busy = true;
-        if self.keeps_deleted && is_plain_deletion(item, &steps) {
+        if self.keeps_deleted && self.sources.needs.could_use(item, &steps) {
             return Ok(Outcome::Left);
         }
         self.change(here, item, steps)
@@ -191,9 +191,7 @@ impl Walk<'_> {
                 Step::Show(version) | Step::Adjust(version) => {
                     if version.value == Value::Tombstone || item.record.directory().is_some() {
                         actions.push(Action::Remove { copy: None, slot: batch.new_slot() });
-                    } else if let Some((from, shown)) =
-                        (vacant && self.keeps_deleted).then(|| self.sources.needs.claim(&version)).flatten()
-                    {
+                    } else if let Some((from, shown)) = vacant.then(|| self.claim(path, &version)).flatten() {
                         self.stager
                             .work
                             .progress
@@ -253,6 +251,15 @@ impl Walk<'_> {
             self.feed.push(here, hidden, draft, pieces, bytes)?;
         }
         Ok(outcome)
+    }
+
+    /// What can be renamed to a vacant path, to show `version` there.
+    fn claim(&mut self, path: impl Fn() -> RelPath, version: &Version) -> Option<(RelPath, Shown)> {
+        match version.value {
+            Value::Directory => self.sources.needs.renames.remove(&path()),
+            _ if self.keeps_deleted => self.sources.needs.claim(version),
+            _ => None,
+        }
     }
 
     /// A chmod or a touch would reach a hard link's other names, so such a file is replaced instead.

@@ -133,6 +133,20 @@ pub fn unwritten_bytes() -> Option<u64> {
     Some((kib("\nDirty:")? + kib("\nWriteback:")?) << 10)
 }
 
+/// By default glibc gives most threads a heap of their own, and each keeps the most that it ever held.
+/// That doubled a server's memory. Call this before starting any thread.
+pub fn limit_heaps() {
+    #[cfg(target_env = "gnu")]
+    {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // SAFETY: the call takes no pointer.
+        #[expect(unsafe_code)]
+        unsafe {
+            libc::mallopt(libc::M_ARENA_MAX, cores as _);
+        }
+    }
+}
+
 /// How many files this process may have open.
 pub fn descriptor_limit() -> usize {
     rustix::process::getrlimit(rustix::process::Resource::Nofile)
