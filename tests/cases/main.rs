@@ -12,6 +12,8 @@ mod conflicts;
 mod crashes;
 mod disks;
 mod guards;
+mod moves;
 mod oddities;
+mod owners;
 mod races;
 mod restores;

@@ -39,17 +39,15 @@ pub fn set_owner(open: impl AsFd, name: &[u8], owner: Owner) -> io::Result<()> {
     if_possible(fs::chownat(open, name, user, group, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW))
 }
 
-/// Calls `read` for the length, and again for the bytes.
+/// The kernel allocates as much as it is offered, so the largest size that it allows is tried last.
 fn sized(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> io::Result<Option<Vec<u8>>> {
-    let mut bytes = match read(&mut []) {
-        Ok(0) => return Ok(Some(Vec::new())),
-        Ok(len) => vec![0; len],
-        Err(Errno::NODATA | Errno::NOSYS | Errno::OPNOTSUPP) => return Ok(None),
-        Err(error) => return Err(error.into()),
-    };
-    let len = read(&mut bytes)?;
-    bytes.truncate(len);
-    Ok(Some(bytes))
+    let into = |buffer: &mut [u8]| read(buffer).map(|len| buffer[..len].to_vec());
+    match into(&mut [0; 512])
+        .or_else(|error| if error == Errno::RANGE { into(&mut vec![0; 1 << 16]) } else { Err(error) })
+    {
+        Err(Errno::NODATA | Errno::NOSYS | Errno::OPNOTSUPP) => Ok(None),
+        other => Ok(Some(other?)),
+    }
 }
 
 pub fn xattr(open: impl AsFd, name: &[u8]) -> io::Result<Option<Vec<u8>>> {
