@@ -32,7 +32,7 @@ pub fn write_changes(entry: &mut Entry, dot: Dot, old: &Record, mut new: Record)
                 before.filter(|b| std::mem::discriminant(b.value()) == std::mem::discriminant(now.value()));
             let mut write = (now.version.clone(), same_kind.map(|before| before.version.mode));
             // A copy's mode is ours, not the user's, also once it is moved over its path.
-            if (place.is_some() || was_a_copy(old, now)) && now.value().content().is_some() {
+            if (place.is_some() || was_a_copy(old, &new, now)) && now.value().content().is_some() {
                 let mode = entry.register.version(now.value()).mode;
                 write = (Version { mode, ..write.0 }, Some(mode));
             }
@@ -73,8 +73,12 @@ fn hidden_by(shown: &Shown) -> impl Iterator<Item = &Value> {
     std::iter::once(shown.value()).chain((*shown.value() == Value::Directory).then_some(&Value::Tombstone))
 }
 
-fn was_a_copy(old: &Record, now: &Shown) -> bool {
-    old.copies
-        .iter()
-        .any(|copy| (copy.shown.print.inode, copy.shown.print.mode) == (now.print.inode, now.print.mode))
+/// Whether `now`, at the path, is one of its copies. An editor that saves by rename gives a copy another
+/// inode, so any file with the mode of a copy that has gone counts, if it has replaced the path's.
+fn was_a_copy(old: &Record, new: &Record, now: &Shown) -> bool {
+    let replaced = old.main.as_ref().is_none_or(|before| before.print.inode != now.print.inode);
+    old.copies.iter().filter(|copy| copy.shown.print.mode == now.print.mode).any(|copy| {
+        let left = copy.shown.value().content().is_some() && new.place(Some(&copy.at)).is_none();
+        copy.shown.print.inode == now.print.inode || (left && replaced)
+    })
 }
