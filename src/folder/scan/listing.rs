@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::RangeInclusive;
 
-use crate::dag::{Invalid, Name};
+use crate::dag::{Invalid, Name, STATE_DIR};
 use crate::folder::sys::{self, Dir, Stat};
 
 pub struct Listing {
@@ -26,7 +26,7 @@ impl Listing {
                 bytes.extend_from_slice(listed);
                 bytes.push(0);
             }
-            Err(_) if Name::is_reserved(listed) => {}
+            Err(_) if listed == STATE_DIR.as_bytes() => {}
             Err(reason) => refused.push(reason),
         })?;
         index.sort_unstable();
