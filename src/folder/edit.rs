@@ -168,7 +168,7 @@ impl Work<'_> {
         Ok(read.recipe.filter(|_| content.size > LARGE_FILE))
     }
 
-    fn write_edits<'e>(
+    pub(super) fn write_edits<'e>(
         &self,
         view: &View,
         edits: impl Iterator<Item = &'e Edit>,
@@ -190,11 +190,8 @@ impl Work<'_> {
                 write_changes(entry, commit.dot, &old, new);
             })?;
             // Undoing a first sync would empty every peer, so the guard counts these deletions too.
-            if state.deleted == 0 {
-                state.deleted_of = files;
-            }
             let deleted = (files + returned).saturating_sub(state.ledger.tally().files);
-            state.deleted = state.deleted.saturating_sub(returned) + deleted;
+            state.count_deletions(files, deleted, returned);
             Ok(())
         })
     }

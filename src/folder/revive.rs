@@ -11,7 +11,7 @@ use super::sys::{self, Dir};
 use super::{Folder, Work, volume_at};
 use crate::Result;
 use crate::dag::{Name, RelPath};
-use crate::ledger::{Entry, Position, Storage, Tree, Value};
+use crate::ledger::{Entry, Position, Storage, Tree, Value, Version};
 use crate::store::{Durability, View};
 
 /// What is on the disk where a record says that something is.
@@ -34,6 +34,7 @@ impl Work<'_> {
         let mut search = Search {
             folder: self.folder,
             missing: Vec::new(),
+            lost: Vec::new(),
             closed: BTreeSet::new(),
             unshared: unshared(&view, within)?,
         };
@@ -57,6 +58,10 @@ impl Work<'_> {
         })?;
         if !search.missing.iter().any(|(dir, name, _)| dir.join(name).starts_with(within)) {
             return Ok(());
+        }
+        // A scan would not record these while the guard holds. They still count towards it.
+        if !search.lost.is_empty() {
+            self.write_edits(&view, search.lost.iter(), &[])?;
         }
         self.folder.store.write(Durability::Now, |txn, _| {
             let mut updates = Updates::default();
@@ -101,6 +106,8 @@ struct Search<'a> {
     folder: &'a Folder,
     /// Each with the record that leaves out its missing places.
     missing: Vec<(RelPath, Name, Record)>,
+    /// The missing files that no peer can have in this version.
+    lost: Vec<Edit>,
     /// Directories not to look beneath.
     closed: BTreeSet<RelPath>,
     unshared: BTreeSet<RelPath>,
@@ -115,7 +122,10 @@ impl Search<'_> {
         let presence = presence(opened, &name, shown);
         match presence {
             // It would be pending for ever. Once it is deleted, a peer may have an earlier version.
-            Presence::Missing if self.unshared.contains(&dir.join(&name)) => {}
+            Presence::Missing if self.unshared.contains(&dir.join(&name)) => {
+                self.lost.push(Edit::new(dir.join(&name), Version::ABSENT, None));
+                self.missing.push((dir.clone(), name, Record { main: Some(Shown::absent()), ..record }));
+            }
             Presence::Missing => {
                 // A missing copy would otherwise be taken for a resolution.
                 record.copies.retain(|copy| {

@@ -10,7 +10,7 @@ use super::offer::Served;
 use super::provider::Task;
 use super::terms::Terms;
 use super::{Party, Report, Side};
-use crate::causal::{Commit, WriterId};
+use crate::causal::{Author, Commit, WriterId};
 use crate::folder::apply::Applied;
 use crate::folder::history::Occasion;
 use crate::folder::pending::pending_in;
@@ -70,7 +70,9 @@ impl<'a> Sync<'a> {
             if !scanning {
                 self.party.progress.begin(Phase::Comparing);
             }
+            let deleting = (view.state.deleted > 0 && !scanning).then(|| view.state.author.clone());
             if ours.in_step(&theirs) {
+                self.clear_deletions(deleting)?;
                 let conflicts = view.state.ledger.tally().conflicts;
                 (self.report.here.conflicts, self.report.there.conflicts) = (conflicts, conflicts);
                 return Ok(self.end(None));
@@ -87,6 +89,7 @@ impl<'a> Sync<'a> {
             let done = self.round(view, terms, pause)?;
             self.connection.send(&Message::Done(done.clone()))?;
             let their_done = self.connection.done()?;
+            self.clear_deletions(deleting.filter(|_| terms.push().is_some()))?;
             self.report.traffic.round_trips +=
                 done.round_trips.max(their_done.round_trips).saturating_add(1).min(1 << 32);
             self.report.there.counts += their_done.counts;
@@ -156,7 +159,6 @@ impl<'a> Sync<'a> {
         let (ledger, forks, planned) = work.folder.store.write(durability, |txn, state| {
             terms.make_way(txn, state, WriterId(random()?))?;
             let forks = gathered.absorb(txn, &mut state.ledger, &state.author)?;
-            state.deleted = 0;
             let planned = if dry { pending_in(txn, state.ledger.root.as_ref())? } else { Vec::new() };
             Ok((state.ledger.clone(), forks, planned))
         })?;
@@ -165,6 +167,20 @@ impl<'a> Sync<'a> {
         self.report.here.planned = planned;
         let forked = |commit: Commit| Notice::Forked(commit.name);
         self.report_here(Vec::new(), forks.into_iter().map(forked).collect()).map(|()| ledger)
+    }
+
+    /// Starts the guard's count again, now that the peer has every deletion up to the last commit of `taken`.
+    /// If there has been a later commit, the count stands.
+    fn clear_deletions(&self, taken: Option<Author>) -> Result<()> {
+        if taken.is_none() || self.open.purpose != Purpose::Sync {
+            return Ok(());
+        }
+        self.party.folder.store.write(Durability::Later, |_, state| {
+            if taken.as_ref() == Some(&state.author) {
+                state.deleted = 0;
+            }
+            Ok(())
+        })
     }
 
     fn report_here(&mut self, problems: Vec<crate::folder::Problem>, notices: Vec<Notice>) -> Result<()> {

@@ -66,6 +66,8 @@ impl Terms<'_> {
         if state.author.writer != self.ours.writer {
             return Err(Error::Cancelled);
         }
+        // No peer had what was deleted before now.
+        state.deleted = 0;
         acknowledge(storage, &mut state.ledger, self.ours.writer, &self.ours.name, &Vector::default())
     }
 
@@ -76,7 +78,7 @@ impl Terms<'_> {
         if self.we_adopt() && state.ledger.members.0.is_empty() {
             storage.clear_ledger()?;
             state.author = Author { writer: successor, name: state.author.name.clone(), last: None };
-            (state.ledger, state.trust) = (Ledger::default(), Trust::Adopting);
+            (state.ledger, state.trust, state.deleted) = (Ledger::default(), Trust::Adopting, 0);
         }
         Ok(())
     }

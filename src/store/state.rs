@@ -31,7 +31,7 @@ pub struct State {
     pub ledger: Ledger,
     pub author: Author,
     pub trust: Trust,
-    /// Sums up the inodes of `.puente` and the store, which a restored or copied replica does not keep.
+    /// Sums up what a restored or copied `.puente` does not keep.
     pub anchor: u64,
     /// Files deleted here since the last sync, and how many there were, for the mass-deletion guard.
     pub deleted: u64,
@@ -63,6 +63,14 @@ impl State {
     /// new ledger has never heard of, and an apply would take them for superseded.
     pub fn may_apply(&self) -> bool {
         self.trust != Trust::Adopting
+    }
+
+    /// Keeps the guard's count. `files` is how many there were before these changes.
+    pub fn count_deletions(&mut self, files: u64, deleted: u64, returned: u64) {
+        if self.deleted == 0 && deleted > 0 {
+            self.deleted_of = files;
+        }
+        self.deleted = self.deleted.saturating_sub(returned) + deleted;
     }
 
     /// The root and the mount points whose `.puente` may hold batches.

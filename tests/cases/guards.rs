@@ -158,3 +158,66 @@ fn sixty_four_descriptors_are_enough() {
         (0..100).for_each(|number| b.write(format!("wide/{number}/0"), "edited"));
     }
 }
+
+/// Moves `dir` out of the folder and back, with a scan after each move.
+fn out_and_back(folder: &Folder, dir: &str) {
+    for (from, to) in [(dir, "../outside"), ("../outside", dir)] {
+        folder.rename(from, to);
+        folder.run(&["status"]).ok();
+    }
+}
+
+#[test]
+fn files_that_came_back_no_longer_count_as_deleted() {
+    let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &[]);
+    ["first", "second"].iter().for_each(|dir| fill(a, dir, 3));
+    pair.sync().ok();
+    out_and_back(a, "first");
+    a.remove("first");
+    pair.sync().ok();
+    assert_eq!(b.files().len(), 3);
+}
+
+#[test]
+fn files_that_came_back_and_went_again_can_be_restored() {
+    let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &[]);
+    ["first", "second"].iter().for_each(|dir| fill(a, dir, 3));
+    pair.sync().ok();
+    let before = b.files();
+    ["first", "second"].iter().for_each(|dir| out_and_back(a, dir));
+    ["first", "second"].iter().for_each(|dir| a.remove(dir));
+    pair.sync().exits(5);
+    a.run(&["restore", "."]).ok();
+    pair.sync().ok();
+    assert_eq!([a.files(), b.files()], [before.clone(), before]);
+}
+
+#[test]
+fn a_sync_with_a_peer_that_takes_nothing_does_not_wear_the_guard_down() {
+    let world = World::new();
+    let pair @ Pair { a, b, .. } = &Pair::new(&world, Way::LOCAL, &[]);
+    ["first", "second"].iter().for_each(|dir| fill(a, dir, 3));
+    pair.sync().ok();
+    let c = &pair.third();
+    c.trust(a, &["--read-only"]);
+    a.trust(c, &[]);
+    c.write("news", "");
+    a.remove("first");
+    let server = world.serve(&[c]);
+    let _ = a.run(&["sync", "--peer", &server.address]);
+    server.stop().ok();
+    assert!(a.has("news") && c.has("first"));
+    a.remove("second");
+    pair.sync().exits(5);
+    assert_eq!(b.files().len(), 6);
+}
+
+#[test]
+fn a_name_that_could_pass_for_the_state_is_reported() {
+    let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &[("d/kept", "")]);
+    for (path, name) in [(".Puente/file", ".Puente"), ("d/.PUENTE", ".PUENTE"), (".puente.", ".puente.")] {
+        a.write(path, "mine");
+        (0..2).for_each(|_| _ = pair.sync().exits(3).complains(name));
+        assert!(!b.has(path));
+    }
+}

@@ -12,6 +12,7 @@ use crate::dag::cbor::Writer;
 use crate::dag::{Domain, RelPath};
 use crate::error::Doing;
 use crate::folder::checkout::{self, Updates};
+use crate::folder::edit::unheard_deletion;
 use crate::folder::flush::Unflushed;
 use crate::folder::record::Record;
 use crate::folder::sys::{self, Fingerprint};
@@ -141,8 +142,13 @@ impl<'a> Committer<'a> {
             updates.forget(txn, self.view, path)?;
         }
         let commit = state.author.next(Domain::Stamp.hash(&summary.put(&random()?).0), sys::now().seconds);
-        let mut unsettled = Vec::new();
+        let (mut unsettled, is_unheard) = (Vec::new(), unheard_deletion(state));
         state.ledger.write(txn, &mut state.author, &commit, edits, |dir, name, entry, (old, new)| {
+            if is_unheard(entry) && old.value() != new.value() {
+                self.turnover.note_return(&new);
+                // The count changes only when the scan ends.
+                self.indivisible = true;
+            }
             let before = entry.register.clone();
             let record = write_changes(entry, commit.dot, &old, new);
             // The ledger notes its own changes.
@@ -158,11 +164,8 @@ impl<'a> Committer<'a> {
 
     /// Counts deletions since the last sync, so that a look at the status halfway through changes nothing.
     fn guard(&mut self, state: &mut State) -> Result<()> {
-        let deleted = self.turnover.deleted();
-        if deleted > 0 && state.deleted == 0 {
-            state.deleted_of = self.view.state.ledger.tally().files;
-        }
-        state.deleted += deleted;
+        let (deleted, returned) = (self.turnover.deleted(), self.turnover.returned());
+        state.count_deletions(self.view.state.ledger.tally().files, deleted, returned);
         if deleted > 0 && !self.allow_mass_delete {
             self.work.rules.guard.check(state)?;
         }

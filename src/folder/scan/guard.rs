@@ -41,18 +41,22 @@ impl Guard {
 pub(super) struct Turnover {
     gone: Vec<u64>,
     new: Vec<u64>,
+    /// The new ones that are at a path whose deletion no peer has heard of.
+    back: Vec<u64>,
 }
 
 impl Turnover {
     pub fn note(&mut self, old: &Record, new: &Record) {
         let (old, new) = (old.value().filter(|old| old.is_leaf()), new.value());
-        let key =
-            |value: &Value| value.content().map_or_else(|| value.id().0, |content| content.hash.short());
         match (old, new) {
             (old, Some(new)) if new.is_leaf() => self.new.extend((old != Some(new)).then(|| key(new))),
             (Some(old), Some(_)) => self.gone.push(key(old)),
             _ => {}
         }
+    }
+
+    pub fn note_return(&mut self, new: &Record) {
+        self.back.extend(new.value().filter(|new| new.is_leaf()).map(key));
     }
 
     pub fn any_gone(&self) -> bool {
@@ -61,18 +65,32 @@ impl Turnover {
 
     /// How many files are gone and did not turn up elsewhere.
     pub fn deleted(&mut self) -> u64 {
-        if self.gone.is_empty() {
-            return 0;
-        }
-        self.gone.sort_unstable();
-        self.new.sort_unstable();
-        let mut new = self.new.iter().peekable();
-        let unmatched = self.gone.iter().filter(|&gone| {
-            while new.next_if(|&new| new < gone).is_some() {}
-            new.next_if_eq(&gone).is_none()
-        });
-        unmatched.count() as u64
+        unmatched(&mut self.gone, &mut self.new)
     }
+
+    /// How many deleted files are back. One that was only moved back had never been counted.
+    pub fn returned(&mut self) -> u64 {
+        unmatched(&mut self.back, &mut self.gone)
+    }
+}
+
+fn key(value: &Value) -> u64 {
+    value.content().map_or_else(|| value.id().0, |content| content.hash.short())
+}
+
+/// How many of `these` are left once each of `others` has taken away one that equals it.
+fn unmatched(these: &mut [u64], others: &mut [u64]) -> u64 {
+    if these.is_empty() {
+        return 0;
+    }
+    these.sort_unstable();
+    others.sort_unstable();
+    let mut others = others.iter().peekable();
+    let left = these.iter().filter(|&this| {
+        while others.next_if(|&other| other < this).is_some() {}
+        others.next_if_eq(&this).is_none()
+    });
+    left.count() as u64
 }
 
 #[cfg(test)]
@@ -88,6 +106,7 @@ mod tests {
 
     #[test]
     fn moved_files_do_not_count() {
-        assert_eq!(Turnover { gone: vec![7, 3, 3, 9], new: vec![9, 1, 3] }.deleted(), 2);
+        let mut turnover = Turnover { gone: vec![7, 3, 3, 9], new: vec![9, 1, 3], back: vec![9, 1] };
+        assert_eq!((turnover.deleted(), turnover.returned()), (2, 1));
     }
 }
