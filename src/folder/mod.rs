@@ -1,6 +1,7 @@
 //! The user's disk. `scan` turns changes on it into writes in the ledger, and `apply` makes it show
 //! what the ledger holds.
 
+mod anchor;
 pub mod apply;
 pub mod checkout;
 pub mod conflict;
@@ -30,6 +31,7 @@ use parking_lot::{Mutex, MutexGuard};
 pub use problem::{Cause, Notice, Problem};
 pub use progress::{Phase, Progress, Reading};
 
+use self::anchor::Anchor;
 use self::sys::{Dir, Stat};
 use crate::causal::{Author, WriterId};
 use crate::dag::cbor::Writer;
@@ -69,13 +71,6 @@ pub struct Folder {
     work: Mutex<()>,
 }
 
-struct Anchor {
-    store_file: (u64, u64),
-    sum: u64,
-    /// That of the store's file.
-    birth: Option<crate::ledger::Timestamp>,
-}
-
 /// The right to scan, merge and apply. Whatever a crash left unfinished has been finished.
 pub struct Work<'a> {
     pub folder: &'a Folder,
@@ -91,7 +86,7 @@ impl Folder {
         let state_dir = Dir::open(path).and_then(|root| root.child(STATE_DIR.as_bytes())).doing(failed)?;
         let file = state_dir.open_for_update(STORE_FILE.as_bytes()).doing(failed)?;
         file.set_len(0).doing(failed)?;
-        let anchor = anchor(&state_dir).doing(failed)?;
+        let anchor = Anchor::create(&state_dir).doing(failed)?;
         Store::create(Some(file), &State::new(new_author(name)?, anchor.sum))?;
         state_dir.sync().doing(failed)
     }
@@ -104,9 +99,10 @@ impl Folder {
         if state_dir.find(STORE_FILE.as_bytes()).doing(failed)?.is_none_or(|file| file.print.size == 0) {
             return Err(Error::damaged("its file is missing or empty"));
         }
+        let anchor = Anchor::open(&state_dir).doing(failed)?;
         let store = Store::open(state_dir.open_for_update(STORE_FILE.as_bytes()).doing(failed)?)?;
         let excluded = [excluded, &[path.join(STATE_DIR)]].concat();
-        Ok(Self::new(path, root, store, Some(anchor(&state_dir).doing(failed)?), &excluded))
+        Ok(Self::new(path, root, store, Some(anchor), &excluded))
     }
 
     /// A plain directory, with its state in memory. It can only be scanned.
@@ -162,12 +158,6 @@ impl Folder {
 fn identity_at(path: &Path) -> Option<(u64, u64)> {
     use std::os::unix::fs::MetadataExt;
     std::fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()))
-}
-
-fn anchor(state_dir: &Dir) -> std::io::Result<Anchor> {
-    let (dir, file) = (sys::stat(state_dir)?, state_dir.stat(STORE_FILE.as_bytes())?);
-    let sum = if sys::is_native(state_dir) { lasting_identity(&[dir, file]) } else { 0 };
-    Ok(Anchor { store_file: file.identity(), sum, birth: file.birth })
 }
 
 /// Tells the file system that is mounted on `dir` from another. Every ext4 has the same inode at its top,

@@ -167,3 +167,37 @@ fn a_directory_that_becomes_a_link_takes_nothing_from_its_target() {
         pair.assert_in_sync();
     });
 }
+
+fn only_copy(folder: &Folder) -> String {
+    folder.paths().into_iter().find(|path| path.contains(".conflict-")).unwrap()
+}
+
+#[test]
+fn a_copy_that_was_saved_by_rename_takes_its_mode_again_at_the_path() {
+    let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &[("f", "old")]);
+    a.chmod("f", 0o644);
+    pair.sync().ok();
+    a.write("f", "from a");
+    b.write("f", "from b");
+    pair.sync().exits(1);
+    let copy = only_copy(a);
+    a.write("draft", "merged");
+    a.chmod("draft", 0o600);
+    a.rename("draft", &copy);
+    a.rename(&copy, "f");
+    pair.sync().ok();
+    assert_eq!((b.read("f"), a.mode("f"), b.mode("f")), ("merged".into(), 0o644, 0o644));
+}
+
+#[test]
+fn a_marker_that_moves_with_its_directory_is_not_synced() {
+    let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &[("d/f", "old")]);
+    a.write("d/f", "edited");
+    b.remove("d/f");
+    pair.sync().exits(1);
+    assert!(only_copy(a).ends_with(".deleted"));
+    a.rename("d", "e");
+    pair.sync().ok();
+    assert_eq!(b.paths(), ["e", "e/f"]);
+    pair.assert_in_sync();
+}

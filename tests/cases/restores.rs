@@ -1,9 +1,13 @@
 //! Replicas that lose their state, go back in time or are copied.
 
 use std::fs;
+use std::process::Command;
+use std::time::{Duration, SystemTime};
 
-use crate::rig::{Inspect, Pair, Way, assert_one_ledger, each_way, meet, noise, status, traffic};
-use crate::support::World;
+use crate::rig::{
+    Call, Inspect, Pair, Verdict, Way, assert_one_ledger, each_way, intercept, meet, noise, status, traffic,
+};
+use crate::support::{Folder, World};
 
 #[test]
 fn an_edit_survives_the_loss_of_the_state_and_equal_files_are_not_sent() {
@@ -130,5 +134,81 @@ fn a_retired_replica_returns_with_its_new_work_and_without_what_was_deleted() {
         if returner_calls { meet(c, b) } else { meet(b, c) }.ok();
         pair.sync().ok();
         [a, b, c].iter().for_each(|replica| assert_eq!(replica.paths(), ["d", "d/new", "kept", "new"]));
+    }
+}
+
+/// Backs up the files of `a`, lets `change` happen and syncs it, and then backs up the state.
+fn torn_backup(pair @ Pair { a, world, .. }: &Pair, change: impl FnOnce()) -> Folder {
+    let backup = world.folder("backup");
+    a.copy_to("", &backup.root);
+    change();
+    (0..2).for_each(|_| _ = pair.sync().ok());
+    backup.remove(".puente");
+    a.copy_to(".puente", &backup.at(".puente"));
+    backup
+}
+
+#[test]
+fn what_a_sync_displaced_does_not_return_with_a_torn_backup() {
+    let files = [("f", "old"), ("g", "deleted"), ("d/h", "deleted too"), ("from", "moved"), ("kept", "")];
+    let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &files);
+    let backup = torn_backup(pair, || {
+        b.write("f", "new");
+        ["g", "d"].iter().for_each(|path| b.remove(path));
+        b.rename("from", "to");
+    });
+    assert_eq!(status(a)["tombstones"], 0);
+    let expected = b.tree();
+    a.remove("");
+    backup.copy_to("", &a.root);
+    // Restored last, and without its mtime.
+    a.write("f", "old");
+    pair.sync().ok().complains("restored");
+    assert_eq!(b.tree(), expected);
+    pair.assert_in_sync();
+
+    // Only that one scan takes them for stale.
+    a.write("f", "old");
+    pair.sync().ok();
+    assert_eq!(b.read("f"), "old");
+}
+
+#[test]
+fn a_restored_file_that_is_older_than_its_record_supersedes_nothing() {
+    let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &[("f", "old"), ("kept", "")]);
+    let backup = torn_backup(pair, || {
+        a.write("f", "new");
+        a.touch("f", SystemTime::now() + Duration::from_secs(3600));
+    });
+    a.remove("");
+    backup.copy_to("", &a.root);
+    a.write("f", "old");
+    pair.sync().exits(1);
+    assert_eq!(b.versions("f"), ["new", "old"]);
+}
+
+#[test]
+fn a_torn_backup_that_is_restored_in_place_deletes_nothing() {
+    // The last is what rsync does: it passes over the files that look the same.
+    for (flags, part) in [("-aT", ""), ("-rT", ""), ("-aT", ".puente/store.redb")] {
+        let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &[("kept", "")]);
+        let backup = torn_backup(pair, || a.write("missed", "new"));
+        a.remove("missed");
+        assert!(
+            Command::new("cp").arg(flags).arg(backup.at(part)).arg(a.at(part)).status().unwrap().success()
+        );
+        // The doubt outlasts a run that writes to the store and never finishes a scan.
+        let unlistable = |call: &Call| match call.name == "list" && call.path == a.root {
+            true => Verdict::Kill,
+            false => Verdict::Allow,
+        };
+        assert_eq!(intercept(unlistable, || a.run(&["status"])).code, None);
+        a.write(".puente/store.redb", fs::read(a.at(".puente/store.redb")).unwrap());
+        pair.sync().ok().complains("restored");
+        assert_eq!([a.read("missed"), b.read("missed")], ["new"; 2]);
+
+        a.remove("missed");
+        assert_eq!(pair.sync().ok().stderr, "");
+        assert!(!b.has("missed"));
     }
 }

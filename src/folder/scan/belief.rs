@@ -10,7 +10,7 @@ pub enum Belief {
     /// The first look at a restored replica. It records only what is unchanged.
     Probing,
     /// The files may be older or newer than their records. One that differs is an edit only if its
-    /// ctime is no earlier than this, the latest among those that are unchanged.
+    /// ctime is no earlier than this, the time of the restore. Its mtime can only count against it.
     EditsFrom(Timestamp),
     /// The records say nothing about what was changed.
     None,
@@ -44,9 +44,9 @@ impl Belief {
                     Self::Probing | Self::None => false,
                     Self::EditsFrom(since) => {
                         // The file that was restored last has such a ctime too, but seldom such an mtime.
-                        let rewritten =
-                            new.value().is_leaf() && old.is_some_and(|old| old.value() != new.value());
-                        new.print.ctime >= since && (!rewritten || new.print.mtime >= since)
+                        let replaced = old.filter(|old| new.value().is_leaf() && old.value() != new.value());
+                        new.print.ctime >= since
+                            && replaced.is_none_or(|old| new.print.mtime >= since.max(old.version.mtime))
                     }
                 };
                 let before = match old {

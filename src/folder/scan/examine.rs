@@ -7,7 +7,7 @@ use super::walk::{Report, Task, Walker};
 use crate::Result;
 use crate::dag::{Hash, Name, Recipe, RelPath};
 use crate::folder::checkout::{self, Records};
-use crate::folder::record::{ConflictCopy, Record, Shown};
+use crate::folder::record::{ConflictCopy, CopyName, Record, Shown};
 use crate::folder::spot::Spot;
 use crate::folder::sys::{Dir, Kind, Stat};
 use crate::folder::{Cause, Problem};
@@ -20,6 +20,13 @@ pub struct Finding {
     /// Only the places that count as having been shown.
     pub old: Record,
     pub new: Record,
+}
+
+impl Finding {
+    /// Records what is at the path with no write. Unless it is live, the apply then moves it to history.
+    fn disown(&mut self) {
+        self.old.main.clone_from(&self.new.main);
+    }
 }
 
 /// What was found in one directory.
@@ -128,6 +135,7 @@ impl<'a> Examiner<'a> {
         }
         let path = self.task.path.join(&name);
         self.note(&path, &found, record.main.as_ref());
+        let leftover = matches!(&found, Found::Present(new) if self.is_leftover(&path, &name, &record, new));
         match (&found, stat) {
             (Found::Unchanged, Some(stat)) => self.enter(path, &stat, record.directory(), record.directory()),
             (Found::Present(new), Some(stat)) => self.enter(path, &stat, record.directory(), Some(new)),
@@ -143,8 +151,22 @@ impl<'a> Examiner<'a> {
             }
             copies.push(found);
         }
-        self.findings.names.extend(judge(self.task.belief, name, record, found, copies));
+        let mut finding = judge(self.task.belief, name, record, found, copies);
+        finding.iter_mut().filter(|_| leftover).for_each(Finding::disown);
+        self.findings.names.extend(finding);
         Ok(())
+    }
+
+    /// Whether `new` is none of the user's work: a version that a sync displaced and a backup brought
+    /// back, or a conflict's marker that moved with its directory.
+    fn is_leftover(&self, path: &RelPath, name: &Name, record: &Record, new: &Shown) -> bool {
+        let stale = matches!(self.task.belief, Belief::EditsFrom(_))
+            && record.value() != Some(new.value())
+            && self.walker.displaced.has(path, new.value());
+        let mut moved_copies = self.moved.iter().flat_map(|(_, record)| &record.copies);
+        let is_marker =
+            |copy: &ConflictCopy| *copy.shown.value() == Value::Tombstone && copy.shown.print == new.print;
+        stale || (CopyName::could_be(name.as_bytes()) && moved_copies.any(is_marker))
     }
 
     /// Also returns the `stat` of a directory.

@@ -2,6 +2,7 @@
 
 mod belief;
 mod commit;
+mod displaced;
 mod examine;
 mod guard;
 mod listing;
@@ -14,6 +15,7 @@ pub use guard::Guard;
 pub use look::Found;
 
 use self::commit::Committer;
+use self::displaced::Displaced;
 use self::walk::{Task, Walker};
 use super::{Notice, Problem, Work, sys};
 use crate::Result;
@@ -49,8 +51,8 @@ impl Work<'_> {
             Trust::Full => {
                 scanned.notices.push(Notice::Restored);
                 let latest_intact = self.walk(Belief::Probing, true, &|| (), &mut scanned)?;
-                let restored_at = self.folder.anchor.as_ref().and_then(|anchor| anchor.birth);
-                Belief::EditsFrom(latest_intact.or(restored_at).unwrap_or_default())
+                let restored_at = self.folder.anchor.as_ref().and_then(|anchor| anchor.laid);
+                Belief::EditsFrom(latest_intact.max(restored_at).unwrap_or_default())
             }
         };
         self.walk(
@@ -81,10 +83,14 @@ impl Work<'_> {
         let root = sys::stat(&self.folder.root).doing(|| format!("read {}", shown(&self.folder.path)))?;
         let (path, mount) = (RelPath::ROOT, RelPath::ROOT);
         let root = Task { path, mount, identity: root.identity(), belief, known: true, native: None };
+        let displaced = match belief {
+            Belief::EditsFrom(_) => Displaced::read(self.folder)?,
+            _ => Displaced::default(),
+        };
         let (sender, reports) = crossbeam_channel::bounded(QUEUED_REPORTS);
         let (mut committer, mut latest_intact) = (Committer::new(self, &view, allow_mass_delete), None);
         std::thread::scope(|scope| {
-            let mut walker = Some(scope.spawn(|| Walker::new(self, &view, sender).run(root)));
+            let mut walker = Some(scope.spawn(|| Walker::new(self, &view, displaced, sender).run(root)));
             committer.run(reports, saved, || {
                 if let Some(walker) = walker.take() {
                     (scanned.problems, latest_intact) = super::joined(walker)?;

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::belief::Belief;
+use super::displaced::Displaced;
 use super::examine::{Examiner, Findings};
 use super::listing::Listing;
 use crate::dag::{Name, RelPath};
@@ -48,6 +49,8 @@ pub struct Task {
 pub struct Walker<'a> {
     pub work: &'a Work<'a>,
     pub view: &'a View,
+    /// Empty, except in the first scan of a restored replica.
+    pub displaced: Displaced,
     pub reports: Sender<Report>,
     pub problems: Mutex<Vec<Problem>>,
     /// The latest ctime among the files that a probe found intact.
@@ -59,11 +62,12 @@ pub struct Walker<'a> {
 }
 
 impl<'a> Walker<'a> {
-    pub fn new(work: &'a Work<'a>, view: &'a View, reports: Sender<Report>) -> Self {
+    pub fn new(work: &'a Work<'a>, view: &'a View, displaced: Displaced, reports: Sender<Report>) -> Self {
         let (problems, latest_intact, failure) = Default::default();
         Self {
             work,
             view,
+            displaced,
             reports,
             problems,
             latest_intact,
@@ -137,10 +141,14 @@ impl<'a> Walker<'a> {
             };
         // A name that looks like a copy waits until the records that could claim it have been seen.
         let (copies, doubtful) = (Mutex::new(HashSet::new()), Mutex::new(Vec::new()));
+        let moved_conflicts = Mutex::new(Records::new());
         let examine_slice = |keys: RangeInclusive<u64>| -> Result<()> {
             let records = checkout::records(self.view, &task.path, keys.clone())?;
             let moved =
                 moved_from.map(|from| checkout::records(self.view, from, keys.clone())).transpose()?;
+            for conflict in moved.iter().flatten().filter(|(_, record)| !record.copies.is_empty()) {
+                moved_conflicts.lock().push(conflict.clone());
+            }
             let listed =
                 listing.iter().flat_map(|listing| listing.names(keys.clone())).map(|name| (name, ()));
             let mut names = align(listed, records).filter_map(|(name, listed, record)| {
@@ -163,7 +171,9 @@ impl<'a> Walker<'a> {
         let (copies, mut doubtful) = (copies.into_inner(), doubtful.into_inner());
         doubtful.retain(|(name, _)| !copies.contains(name));
         if !doubtful.is_empty() {
-            examine(&mut doubtful.into_iter().map(|(name, record)| (name, true, record)), Records::new())?;
+            let mut moved = moved_conflicts.into_inner();
+            moved.sort_by(|a, b| a.0.cmp(&b.0));
+            examine(&mut doubtful.into_iter().map(|(name, record)| (name, true, record)), moved)?;
         }
         for reason in listing.iter().flat_map(|listing| &listing.refused) {
             complete.store(false, Relaxed);
