@@ -150,12 +150,20 @@ fn torn_backup(pair @ Pair { a, world, .. }: &Pair, change: impl FnOnce()) -> Fo
 
 #[test]
 fn what_a_sync_displaced_does_not_return_with_a_torn_backup() {
-    let files = [("f", "old"), ("g", "deleted"), ("d/h", "deleted too"), ("from", "moved"), ("kept", "")];
+    let files = [
+        ("f", "old"),
+        ("g", "deleted"),
+        ("d/h", "deleted too"),
+        ("from", "moved"),
+        ("here/deep/i", "carried"),
+        ("kept", ""),
+    ];
     let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &files);
     let backup = torn_backup(pair, || {
         b.write("f", "new");
         ["g", "d"].iter().for_each(|path| b.remove(path));
         b.rename("from", "to");
+        b.rename("here", "there");
     });
     assert_eq!(status(a)["tombstones"], 0);
     let expected = b.tree();
