@@ -123,7 +123,7 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    crate::folder::sys::limit_heaps();
+    crate::folder::sys::heap::configure();
     let args: Vec<OsString> = std::env::args_os().collect();
     let cli = Cli::parse_from(&args);
     let outputs = (io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned());

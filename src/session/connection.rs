@@ -392,7 +392,12 @@ impl Supplier for Connection<'_> {
         if self.shared.unanswered.fetch_add(1, Relaxed) == 0 {
             self.waits.fetch_add(1, Relaxed);
         }
-        self.send(&Message::Request(request))
+        match &request {
+            Request::Pieces { pieces, .. } if pieces.iter().any(|piece| piece.base.is_some()) => {
+                self.shared.writer.send_plain(Message::Request(request).encode()).map_err(Error::Disconnected)
+            }
+            _ => self.send(&Message::Request(request)),
+        }
     }
 
     fn answer(&self) -> Result<Bytes> {

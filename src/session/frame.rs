@@ -57,7 +57,8 @@ struct Shared {
 struct Queue {
     /// Here until the thread starts and takes it.
     sink: Option<Box<dyn Sink>>,
-    frames: VecDeque<Vec<u8>>,
+    /// Each with whether to try compressing it.
+    frames: VecDeque<(Vec<u8>, bool)>,
     /// The memory that `frames` takes.
     bytes: usize,
     closed: bool,
@@ -88,6 +89,16 @@ impl FrameWriter {
 
     /// Queues a frame, and waits while the queue is full. If the stream fails later, a later call says so.
     pub fn send(&self, frame: Vec<u8>) -> io::Result<()> {
+        self.queue(frame, true)
+    }
+
+    /// Like `send`, for a frame that is known not to compress. A side that sends only those needs no
+    /// compressor, and its peer no window.
+    pub fn send_plain(&self, frame: Vec<u8>) -> io::Result<()> {
+        self.queue(frame, false)
+    }
+
+    fn queue(&self, frame: Vec<u8>, compressible: bool) -> io::Result<()> {
         check_len(frame.len(), ErrorKind::InvalidInput)?;
         let mut queue = self.0.queue.lock();
         self.0.changed.wait_while(&mut queue, |queue| queue.bytes >= MAX_QUEUED && !queue.closed);
@@ -115,7 +126,7 @@ impl FrameWriter {
             }
         }
         queue.bytes += Queue::weight(&frame);
-        queue.frames.push_back(frame);
+        queue.frames.push_back((frame, compressible));
         self.0.changed.notify_all();
         Ok(())
     }
@@ -155,7 +166,7 @@ impl Shared {
         let mut compressor = Compressor::default();
         let mut gathered = Vec::new();
         loop {
-            let Some(frame) = self.next_frame(gathered.is_empty()) else {
+            let Some((frame, compressible)) = self.next_frame(gathered.is_empty()) else {
                 if gathered.is_empty() {
                     return Ok(());
                 }
@@ -163,7 +174,7 @@ impl Shared {
                 continue;
             };
             let is_long = frame.len() >= GATHER;
-            if let Some(level) = compressor.level_for(&frame, sink.capacity()) {
+            if compressible && let Some(level) = compressor.level_for(&frame, sink.capacity()) {
                 if is_long {
                     // What is ready does not wait for the compressor.
                     self.transmit(&mut *sink, mem::take(&mut gathered))?;
@@ -183,11 +194,11 @@ impl Shared {
         }
     }
 
-    fn next_frame(&self, wait: bool) -> Option<Vec<u8>> {
+    fn next_frame(&self, wait: bool) -> Option<(Vec<u8>, bool)> {
         let mut queue = self.queue.lock();
         self.changed.wait_while(&mut queue, |queue| wait && queue.frames.is_empty() && !queue.closed);
         let frame = queue.frames.pop_front()?;
-        queue.bytes -= Queue::weight(&frame);
+        queue.bytes -= Queue::weight(&frame.0);
         self.changed.notify_all();
         Some(frame)
     }

@@ -52,7 +52,7 @@ use crate::store::{self, Durability, View};
 use crate::{Error, Result};
 
 /// Requests that may be under way. At up to 512 KiB each, they keep a long, fast link full.
-const QUEUED_JOBS: usize = 256;
+const QUEUED_JOBS: usize = 128;
 /// Far more than any chain of fallbacks needs.
 const MAX_PASSES: usize = 32;
 
@@ -210,6 +210,7 @@ impl Pass<'_> {
     ) -> Result<bool> {
         let (work, view) = (self.work, self.work.folder.store.view()?);
         needs.look_at_home(work.folder, &view, !self.first || self.supplier.is_none())?;
+        sys::heap::trim();
         let stager =
             Stager { work, supplier: self.supplier, setbacks: Mutex::default(), failure: Mutex::default() };
         let (jobs, queued) = crossbeam_channel::bounded(QUEUED_JOBS);
@@ -227,6 +228,7 @@ impl Pass<'_> {
             joined(placer);
             busy
         });
+        sys::heap::trim();
         let Stager { setbacks: learned, failure, .. } = stager;
         setbacks.absorb(learned.into_inner());
         setbacks.failed.extend(placed.problems.drain(..).map(|problem| (problem.path, problem.cause)));

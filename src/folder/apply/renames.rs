@@ -3,7 +3,7 @@
 //! A wrong guess is safe. Nothing in a deleted directory is live, its records go along with it, and the
 //! next pass puts right whatever differs from the ledger at the new path.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -45,12 +45,11 @@ pub struct Directories {
 impl Directories {
     /// Takes each name that has steps, parents first.
     pub fn note(&mut self, dir: &RelPath, item: &Item, steps: &[Step]) {
+        let stays = |shown: &Shown| item.entry.is_directory() || shown.kept || !item.record.copies.is_empty();
         match (&item.record.main, steps) {
             (Some(shown), _) if shown.volume.is_some() => self.mounts.push(dir.join(&item.name)),
-            (Some(shown), _) if *shown.value() == Value::Directory => {
-                if !item.entry.is_directory() && !shown.kept && item.record.copies.is_empty() {
-                    self.leaving.insert(dir.join(&item.name), (Contents::default(), shown.clone()));
-                }
+            (Some(shown), _) if *shown.value() == Value::Directory && !stays(shown) => {
+                self.leaving.insert(dir.join(&item.name), (Contents::default(), shown.clone()));
             }
             (Some(shown), _) if shown.value().is_leaf() => {
                 self.leaving
@@ -83,13 +82,13 @@ impl Directories {
         }
         let mut votes = Vec::from_iter(votes.into_iter().filter(|(_, files)| *files >= WORTH_A_RENAME));
         votes.sort_by_key(|(_, files)| std::cmp::Reverse(*files));
-        let (mut renames, mut taken) = (Renames::new(), BTreeMap::new());
+        let (mut renames, mut taken) = (Renames::new(), BTreeSet::new());
         for ((from, to), files) in votes {
             let beneath = self.leaving.range(&from..).take_while(|(path, _)| path.starts_with(&from));
             let mostly = 2 * files >= beneath.map(|(_, (contents, _))| contents.files).sum();
             let holds_a_mount = self.mounts.iter().any(|mount| mount.starts_with(&from));
             if mostly && !holds_a_mount && is_apart(&taken, &from) && is_apart(&taken, &to) {
-                taken.extend([(from.clone(), ()), (to.clone(), ())]);
+                taken.extend([from.clone(), to.clone()]);
                 renames.insert(to, (from.clone(), self.leaving[&from].1.clone()));
             }
         }
@@ -110,7 +109,7 @@ impl Directories {
 }
 
 /// Whether `path` is neither within nor around any of `others`, of which none is within another.
-fn is_apart(others: &BTreeMap<RelPath, ()>, path: &RelPath) -> bool {
-    others.range(..=path).next_back().is_none_or(|(before, ())| !path.starts_with(before))
-        && others.range(path..).next().is_none_or(|(after, ())| !after.starts_with(path))
+fn is_apart(others: &BTreeSet<RelPath>, path: &RelPath) -> bool {
+    others.range(..=path).next_back().is_none_or(|before| !path.starts_with(before))
+        && others.range(path..).next().is_none_or(|after| !after.starts_with(path))
 }

@@ -25,7 +25,7 @@ use crate::store::{Durability, State, Table, Txn, View};
 const COMMIT_NAMES: usize = 8192;
 /// A long scan saves its work this often, for as long as nothing has gone, and a peer can then
 /// start on it. A shorter scan is over before a round of its own would pay.
-const SAVE_EVERY: Duration = Duration::from_secs(2);
+const SAVE_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Committer<'a> {
     work: &'a Work<'a>,
@@ -92,6 +92,7 @@ impl<'a> Committer<'a> {
                 Ok(ended)
             })?;
             if ended {
+                sys::heap::trim();
                 return Ok(());
             }
             saved();

@@ -19,6 +19,7 @@ use crate::dag::{RelPath, Source};
 use crate::ledger::{MODE_BITS, Timestamp};
 
 mod access;
+pub mod heap;
 
 pub use access::{Owner, own_group, remove_xattr, set_owner, set_xattr, xattr, xattr_names};
 
@@ -131,20 +132,6 @@ pub fn unwritten_bytes() -> Option<u64> {
     let memory = std::fs::read_to_string("/proc/meminfo").ok()?;
     let kib = |label| memory.split_once(label)?.1.split_whitespace().next()?.parse::<u64>().ok();
     Some((kib("\nDirty:")? + kib("\nWriteback:")?) << 10)
-}
-
-/// By default glibc gives most threads a heap of their own, and each keeps the most that it ever held.
-/// That doubled a server's memory. Call this before starting any thread.
-pub fn limit_heaps() {
-    #[cfg(target_env = "gnu")]
-    {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        // SAFETY: the call takes no pointer.
-        #[expect(unsafe_code)]
-        unsafe {
-            libc::mallopt(libc::M_ARENA_MAX, cores as _);
-        }
-    }
 }
 
 /// How many files this process may have open.
