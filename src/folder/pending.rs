@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
 use super::checkout;
 use super::plan::{Step, plan};
 use super::record::Record;
@@ -138,58 +141,53 @@ fn joined(ranges: impl Iterator<Item = RangeInclusive<u64>>) -> Vec<RangeInclusi
     joined
 }
 
-pub type Unsettled<'a> = &'a mut dyn FnMut(&RelPath, &Item, &[Step]) -> Result<()>;
+pub type Unsettled<'a> = &'a mut (dyn FnMut(&RelPath, &Item, &[Step]) -> Result<()> + Send);
 
 /// Visits each name that has steps left to take, and returns positions that cover those names.
+/// Directories are read on all cores, and visited one at a time, each before those beneath it.
 pub fn survey(
-    rows: &(impl Rows + Nodes),
+    rows: &(impl Rows + Nodes + Sync),
     root: Option<&Link>,
     touched: &Touched,
     visit: Unsettled<'_>,
 ) -> Result<Vec<Position>> {
-    let mut unsettled = Vec::new();
-    survey_directory(rows, &RelPath::ROOT, root, touched, visit, &mut unsettled)?;
+    let found = Mutex::new((visit, Vec::new()));
+    survey_directory(rows, &RelPath::ROOT, root, touched, &found)?;
+    let (_, mut unsettled) = found.into_inner();
     unsettled.sort();
     unsettled.dedup_by(|next, kept| kept.contains(next));
     Ok(unsettled)
 }
 
 fn survey_directory(
-    rows: &(impl Rows + Nodes),
+    rows: &(impl Rows + Nodes + Sync),
     dir: &RelPath,
     link: Option<&Link>,
     touched: &Touched,
-    visit: Unsettled<'_>,
-    unsettled: &mut Vec<Position>,
+    found: &Mutex<(Unsettled<'_>, Vec<Position>)>,
 ) -> Result<()> {
-    let (mut links, first, mut mostly_unsettled) = (BTreeMap::new(), unsettled.len(), true);
+    let (mut links, mut unsettled, mut mostly_unsettled) = (BTreeMap::new(), Vec::new(), true);
     touched.slices(rows, dir, link, &mut |items, positions| {
-        let mut names = Vec::new();
-        for item in items {
-            let steps = plan(&item.entry, &item.record, |_| true);
-            if !steps.is_empty() {
-                visit(dir, &item, &steps)?;
-                names.push(item.name.clone());
-            }
-            if let Some(child) = item.entry.child.filter(|_| touched.below.contains_key(&item.name)) {
-                links.insert(item.name, child);
-            }
+        let planned = items.iter().map(|item| (item, plan(&item.entry, &item.record, |_| true)));
+        let planned: Vec<_> = planned.filter(|(_, steps)| !steps.is_empty()).collect();
+        if !planned.is_empty() {
+            let (visit, _) = &mut *found.lock();
+            planned.iter().try_for_each(|(item, steps)| visit(dir, item, steps))?;
         }
-        if names.len() > FEW_UNSETTLED {
+        if planned.len() > FEW_UNSETTLED {
             unsettled.extend(positions);
         } else {
             mostly_unsettled = false;
-            unsettled.extend(names.iter().map(|name| Position::around(dir.clone(), name)));
+            unsettled.extend(planned.iter().map(|(item, _)| Position::around(dir.clone(), &item.name)));
         }
+        let children = items.into_iter().filter_map(|item| Some((item.name, item.entry.child?)));
+        links.extend(children.filter(|(name, _)| touched.below.contains_key(name)));
         Ok(())
     })?;
-    if mostly_unsettled {
-        unsettled.truncate(first);
-        unsettled.extend(touched.positions(dir));
-    }
-    touched.below.iter().try_for_each(|(name, below)| {
-        let link = links.remove(name);
-        deeper(|| survey_directory(rows, &dir.join(name), link.as_deref(), below, visit, unsettled))
+    found.lock().1.extend(if mostly_unsettled { touched.positions(dir) } else { unsettled });
+    touched.below.par_iter().try_for_each(|(name, below)| {
+        let link = links.get(name).map(|link| &**link);
+        deeper(|| survey_directory(rows, &dir.join(name), link, below, found))
     })
 }
 
@@ -244,7 +242,10 @@ pub struct Pending {
 cbor_struct!(Pending { path, effect });
 
 /// The pending paths in `rows`, in order, and the positions that were and remain touched.
-fn list(rows: &(impl Rows + Nodes), root: Option<&Link>) -> Result<(Vec<Pending>, [Vec<Position>; 2])> {
+fn list(
+    rows: &(impl Rows + Nodes + Sync),
+    root: Option<&Link>,
+) -> Result<(Vec<Pending>, [Vec<Position>; 2])> {
     let (touched, mut pending) = (store::touched(rows)?, Vec::new());
     let unsettled = survey(rows, root, &Touched::new(&touched), &mut |dir, item, steps| {
         pending.extend(
@@ -257,7 +258,7 @@ fn list(rows: &(impl Rows + Nodes), root: Option<&Link>) -> Result<(Vec<Pending>
 }
 
 /// The pending paths in a view, or in a transaction that has merged but not committed.
-pub fn pending_in(rows: &(impl Rows + Nodes), root: Option<&Link>) -> Result<Vec<Pending>> {
+pub fn pending_in(rows: &(impl Rows + Nodes + Sync), root: Option<&Link>) -> Result<Vec<Pending>> {
     list(rows, root).map(|(pending, _)| pending)
 }
 

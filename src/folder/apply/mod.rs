@@ -135,7 +135,7 @@ impl Work<'_> {
         &self,
         touched: &[Position],
         setbacks: &Setbacks,
-        mut pending: impl FnMut(&RelPath, &Item),
+        mut pending: impl FnMut(&RelPath, &Item) + Send,
     ) -> Result<(Needs, Vec<Position>)> {
         let (store, mut needs, mut updates) = (&self.folder.store, Needs::default(), Updates::default());
         let write = |updates: &mut Updates| {
