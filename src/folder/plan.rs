@@ -62,6 +62,11 @@ pub fn plan(entry: &Entry, record: &Record, have: impl Fn(&Value) -> bool) -> Ve
         None if collected => {}
         None => steps.insert(0, Step::Show(version(wanted))),
         Some(shown) if shown.value() != wanted => steps.push(Step::Show(version(wanted))),
+        // It is wanted again, so its next deletion must not be taken for one that was tried already.
+        Some(shown) if shown.kept && entry.is_directory() => {
+            let mode = entry.register.mode(wanted).unwrap_or(shown.version.mode);
+            steps.push(Step::Adjust(Version { mode, ..shown.version.clone() }));
+        }
         Some(shown) if live.contains(&wanted) && entry.register.mode(wanted).is_some() => {
             steps.extend(Some(version(wanted)).filter(|version| *version != shown.version).map(Step::Adjust));
         }

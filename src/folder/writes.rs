@@ -20,14 +20,21 @@ pub fn write_changes(entry: &mut Entry, dot: Dot, old: &Record, mut new: Record)
             resolved = true;
         }
     }
+    let replaced =
+        |(place, before): &(_, &Shown)| new.place(*place).is_some_and(|now| now.value() != before.value());
+    superseded.extend(old.places().filter(replaced).flat_map(|(_, before)| hidden_by(before)).cloned());
     for (place, now) in new.places() {
         let before = old.place(place);
         let edited = match before {
             Some(before) => before.value() != now.value(),
-            None => *now.value() != Value::Tombstone && !entry.register.holds(now.value()),
+            // It is a version that is known, unless another place is about to supersede that.
+            None => {
+                *now.value() != Value::Tombstone
+                    && (!entry.register.holds(now.value()) || superseded.contains(now.value()))
+            }
         };
         if edited || (resolved && place.is_none()) {
-            superseded.extend(before.into_iter().flat_map(hidden_by).cloned());
+            superseded.extend(before.filter(|_| !edited).into_iter().flat_map(hidden_by).cloned());
             let same_kind =
                 before.filter(|b| std::mem::discriminant(b.value()) == std::mem::discriminant(now.value()));
             let mut write = (now.version.clone(), same_kind.map(|before| before.version.mode));

@@ -26,6 +26,12 @@ fn histories_on_model_disks_lose_nothing_and_converge() {
     explore::<Model>(seeds(2000));
 }
 
+/// An adopted value that another place superseded, and a directory that stayed marked as kept.
+#[test]
+fn rare_histories_that_once_failed_pass() {
+    [555_536, 526_425].into_iter().for_each(|seed| explore::<Model>(seed..seed + 1));
+}
+
 #[test]
 fn histories_on_real_folders_lose_nothing_and_converge() {
     explore::<Real>(seeds(60));

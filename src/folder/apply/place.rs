@@ -367,6 +367,7 @@ impl Placer<'_> {
         if shown.version != old.version {
             self.record(subject, None, Some(shown), None, None);
         }
+        subject.record.main.iter_mut().for_each(|shown| shown.kept = false);
         Ok(true)
     }
 }
