@@ -28,6 +28,12 @@ pub enum Error {
     SameFolder(PathBuf),
     #[error("{} lies inside {}; nothing was changed", shown(inner), shown(outer))]
     Nested { outer: PathBuf, inner: PathBuf },
+    #[error(
+        "{} overlaps {}, the directory of the peer {peer}; nothing was changed",
+        shown(new),
+        shown(listed)
+    )]
+    OverlapsPeer { new: PathBuf, listed: PathBuf, peer: String },
     #[error("the secret in {} is not the one that this replica was made with", shown(home))]
     WrongSecret { home: PathBuf, made_with: PathBuf },
     #[error(transparent)]

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -14,6 +15,7 @@ pub struct Console {
     stderr: Arc<File>,
     /// After its first error, nothing more is written.
     buffer: Mutex<io::Result<BufWriter<Arc<File>>>>,
+    has_document: AtomicBool,
 }
 
 impl Console {
@@ -23,6 +25,7 @@ impl Console {
             buffer: Mutex::new(Ok(BufWriter::new(stdout.clone()))),
             stdout,
             stderr: Arc::new(stderr.into()),
+            has_document: AtomicBool::new(false),
         }
     }
 
@@ -31,7 +34,11 @@ impl Console {
         self.write(|buffer| writeln!(buffer, "{line}"));
     }
 
+    /// Prints the command's one document, unless it has been printed.
     pub fn json(&self, document: &impl Serialize) {
+        if self.has_document.swap(true, Ordering::Relaxed) {
+            return;
+        }
         self.write(|buffer| {
             serde_json::to_writer_pretty(&mut *buffer, document)?;
             writeln!(buffer)

@@ -119,15 +119,20 @@ impl Context<'_> {
 
     /// Reports a command's failure, or hands its command line to the server that must run it.
     pub fn conclude(&self, outcome: Outcome, cwd: &Path, args: &[OsString]) -> Exit {
+        let fail = |failure: Failure| {
+            if super::asks_for_json(args) {
+                self.console.json(&failure.to_json());
+            }
+            failure.report(self.console)
+        };
         match outcome {
             Ok(exit) => exit,
-            Err(Stop::Failed(failure)) => failure.report(self.console),
+            Err(Stop::Failed(failure)) => fail(failure),
             Err(Stop::Served(control)) => {
                 self.console.flush();
                 control.run(cwd, args, self.console.descriptors()).map(Exit::from_code).unwrap_or_else(|_| {
-                    Failure::new("the `puente serve` that holds this replica did not finish the command")
-                        .hint("run it again, as the server's user or as root; the server's log may say more")
-                        .report(self.console)
+                    fail(Failure::new("the `puente serve` that holds this replica did not finish the command")
+                        .hint("run it again, as the server's user or as root; the server's log may say more"))
                 })
             }
         }

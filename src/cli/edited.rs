@@ -7,13 +7,17 @@ use serde_json::{Value as Json, json};
 use super::text::{self, grouped};
 use super::{Context, Exit};
 use crate::Result;
-use crate::dag::RelPath;
+use crate::dag::{RelPath, printable};
 use crate::folder::apply::Applied;
+use crate::folder::checkout::{self, Finder};
 use crate::folder::edit::Edit;
 use crate::folder::history::Occasion;
+use crate::folder::record::Record;
+use crate::folder::spot::Spot;
 use crate::folder::supply::Supplier;
-use crate::folder::{Problem, Work};
+use crate::folder::{Cause, Problem, Work};
 use crate::ledger::Value;
+use crate::store::View;
 
 /// A list of paths is cut after this many, unless -v asks for all.
 pub const SHORT_LIST: usize = 20;
@@ -24,6 +28,8 @@ pub struct Edited {
     pub paths: BTreeMap<RelPath, Value>,
     /// Why some do not.
     pub problems: BTreeMap<RelPath, String>,
+    /// The paths that are left in conflict, each with the places of its copies.
+    pub conflicts: BTreeMap<RelPath, Vec<Spot>>,
 }
 
 impl Edited {
@@ -35,16 +41,58 @@ impl Edited {
         occasion: &Occasion,
     ) -> Result<()> {
         self.paths.extend(edits.iter().map(|edit| (edit.path.clone(), edit.version.value.clone())));
-        work.edit(edits, supplier, occasion).map(|applied| self.note(applied))
+        work.edit(edits, supplier, occasion).map(|applied| self.note(applied, supplier.is_some()))
     }
 
     /// An apply also speaks of whatever else is pending, which is no fault of this command.
-    fn note(&mut self, applied: Applied) {
+    fn note(&mut self, applied: Applied, asked_a_peer: bool) {
         for Problem { path, cause } in applied.problems {
             if self.paths.range(&path..).next().is_some_and(|(ours, _)| ours.starts_with(&path)) {
-                self.problems.insert(path, cause.to_string());
+                let reason = match cause {
+                    Cause::NotHeld if !asked_a_peer => {
+                        "pending, because its bytes are not here and no peer was reached; \
+                         sync with a replica that has them"
+                            .to_owned()
+                    }
+                    cause => cause.to_string(),
+                };
+                self.problems.insert(path, reason);
             }
         }
+    }
+
+    /// Takes back the claim to each path that the ledger gave to something else, as it does when a
+    /// directory is still in use. `also` names more paths to report if they are in conflict.
+    pub fn check_outcome(&mut self, view: &View, mut also: BTreeSet<RelPath>) -> Result<()> {
+        let (mut unmet, mut finder) = (Vec::new(), Finder::default());
+        for (path, value) in self.done() {
+            let Some((dir, name)) = path.split() else { continue };
+            let shown = finder.find(view, &dir, &name)?.and_then(Record::value).unwrap_or(&Value::Tombstone);
+            unmet.extend((shown != value).then(|| (path.clone(), *shown == Value::Directory)));
+        }
+        for (path, is_directory) in unmet {
+            if view.tree().entry(&path)?.in_conflict() {
+                self.paths.remove(&path);
+                also.insert(path);
+            } else if is_directory {
+                self.paths.remove(&path);
+                self.problems.insert(path, "left as a directory, because something else is in it".into());
+            }
+        }
+        for path in also {
+            if let Some((dir, name)) = path.split()
+                && view.tree().entry(&path)?.in_conflict()
+            {
+                let copies = checkout::record(view, &path)?.copies;
+                self.conflicts
+                    .insert(path, copies.iter().map(|it| Spot::of(&dir, &name, Some(&it.at))).collect());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty() && self.problems.is_empty() && self.conflicts.is_empty()
     }
 
     /// The paths that show what they should.
@@ -68,7 +116,13 @@ impl Edited {
             let problem = |(path, reason): (&RelPath, _)| {
                 text::with_path(json!({ "reason": reason }), "path", &path.to_bytes())
             };
+            let conflict = |(path, copies): (&RelPath, &Vec<Spot>)| {
+                let copies: Json =
+                    copies.iter().map(|it| text::with_path(json!({}), "path", &it.to_bytes())).collect();
+                text::with_path(json!({ "copies": copies }), "path", &path.to_bytes())
+            };
             console.json(&json!({
+                "conflicts": self.conflicts.iter().map(conflict).collect::<Json>(),
                 verb: done.iter().map(path).collect::<Json>(),
                 "problems": self.problems.iter().map(problem).collect::<Json>(),
             }));
@@ -88,6 +142,13 @@ impl Edited {
         for (path, reason) in &self.problems {
             console.err(format!("problem: {path}: {reason}"));
         }
-        if self.problems.is_empty() { Exit::Done } else { Exit::Incomplete }
+        for (path, copies) in &self.conflicts {
+            let copies: Vec<_> = copies.iter().map(|spot| printable(&spot.to_bytes())).collect();
+            console.err(format!(
+                "conflict: {path}: another version is only a conflict copy, {}; `puente resolve` chooses",
+                copies.join(" and ")
+            ));
+        }
+        if self.problems.is_empty() { Exit::differs_if(!self.conflicts.is_empty()) } else { Exit::Incomplete }
     }
 }

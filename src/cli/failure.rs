@@ -88,6 +88,11 @@ impl Failure {
         Self { exit, ..self }
     }
 
+    /// The document of a command that has no other.
+    pub fn to_json(&self) -> serde_json::Value {
+        serde_json::json!({ "error": self.message, "hint": self.hint, "exit": self.exit.code() })
+    }
+
     pub fn report(&self, console: &Console) -> Exit {
         console.err(format!("error: {}", self.message));
         if let Some(hint) = &self.hint {
@@ -125,6 +130,9 @@ fn hint(error: &Error) -> Option<String> {
         Error::AlreadyServed(_) => "stop that server first; every other command works while it runs",
         Error::SameFolder(_) | Error::Nested { .. } => {
             "choose a directory outside the folder; a relative path starts from the directory given to -C"
+        }
+        Error::OverlapsPeer { .. } => {
+            "each sync would copy the folder into itself; choose another directory, or `puente peer remove` one"
         }
         Error::BadFile { .. } => "correct the file, and run the command again; nothing was synced",
         Error::StoreVersion { .. } => "use the release of puente that wrote it, or a later one",

@@ -37,7 +37,7 @@ impl Args {
                 };
                 Ok((collected, holdouts(&work.folder.store.view()?)?))
             })?;
-        let (console, Pruned { files, bytes }) = (context.console, history);
+        let (console, Pruned { files, bytes, .. }) = (context.console, history);
         let pruned = format!("{} ({}) from history", count(files, "version"), size(bytes));
         if self.json {
             console.json(&json!({

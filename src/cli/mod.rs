@@ -39,7 +39,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use tracing::Dispatch;
 use tracing::level_filters::LevelFilter;
 
@@ -135,6 +135,13 @@ pub fn main() -> ExitCode {
     // Where the working directory is gone, absolute paths still work.
     let cwd = std::env::current_dir().unwrap_or_else(|_| ".".into());
     ExitCode::from(cli.run(&args, cwd, &console, None, &Progress::default()).code())
+}
+
+/// Whether the command in `args`, whichever it is, was given `--json`.
+fn asks_for_json(args: &[OsString]) -> bool {
+    let matches = Cli::command().try_get_matches_from(args).ok();
+    std::iter::successors(matches.as_ref(), |matches| matches.subcommand().map(|(_, inner)| inner))
+        .any(|matches| matches!(matches.try_get_one("json"), Ok(Some(true))))
 }
 
 /// Runs a command in a server, for the client that gave it.

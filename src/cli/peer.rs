@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::route::{self, Route};
 use super::{Context, Exit, Failure, Outcome, retire, text};
+use crate::daemon::Control;
 use crate::dag::printable;
 use crate::error::shown;
 use crate::replica::contact::{Contact, Contacts};
@@ -82,6 +83,7 @@ impl Args {
                     let unknown = route::unknown(&replica.peers()?, name.as_ref());
                     return Err(unknown.hint("`puente peer list` shows them with their ids").into());
                 }
+                tell_server(&replica);
                 context.console.out(format!("{name} is no longer trusted."));
             }
         }
@@ -113,18 +115,29 @@ fn add(context: &Context<'_>, replica: &Replica, peer: Peer) -> Result<(), Failu
         );
     }
     let name = &peer.name;
+    if let Some(Location::Directory(path)) = &peer.location {
+        let mut others = replica.peers()?;
+        others.remove(name);
+        others.check_apart(path)?;
+    }
     replica.edit_peers(|peers| peers.add(peer.clone()))?.map_err(|clash| match clash {
         Clash::NameTaken => Failure::new(format!("{name} is the name of a peer with another id"))
             .hint(format!("choose another name, or run `puente peer remove {name}` first")),
         Clash::KnownAs(known) => Failure::new(format!("that id is already trusted, as {known}"))
             .hint(format!("use that name, or run `puente peer remove {known}` first")),
     })?;
+    tell_server(replica);
     let rights = if peer.read_only { "trusted to read" } else { "trusted" };
     context.console.out(match &peer.location {
         Some(location) => format!("{name} is {rights}, at {}.", describe(location)),
         None => format!("{name} is {rights}. It has no address here, so it must call us."),
     });
     Ok(())
+}
+
+/// A server reads the list at each call, and so still knows it if the folder goes missing.
+fn tell_server(replica: &Replica) {
+    Control::connect(replica).ok();
 }
 
 fn list(context: &Context<'_>, replica: &Replica, json: bool) -> Result<(), Failure> {

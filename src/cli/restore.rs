@@ -1,5 +1,6 @@
 //! `puente restore`
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -54,7 +55,8 @@ impl Args {
         context.defer_to_server(&replica)?;
         let path = if self.path.is_none() && self.sync.is_some() { RelPath::ROOT } else { path };
         let occasion = Occasion::command(rewind::RESTORE);
-        let mut restore = Restore { context, replica, path, occasion, edited: Edited::default() };
+        let mut restore =
+            Restore { context, replica, path, occasion, edited: Edited::default(), copied: BTreeSet::new() };
         let mut exit = Exit::Done;
         if self.version.is_some() || self.at.is_some() || self.sync.is_some() {
             context.work(&*context.hold(&restore.replica)?, |work| {
@@ -64,12 +66,21 @@ impl Args {
         } else {
             exit = restore.last_lost(&self.peers)?;
         }
-        let Restore { edited, replica, path, .. } = restore;
-        if edited.paths.is_empty() && edited.problems.is_empty() && !self.json && exit == Exit::Done {
+        let Restore { mut edited, replica, path, mut copied, .. } = restore;
+        if !edited.paths.is_empty() {
+            // A file that has the name of a directory above the path has had to make way.
+            copied.extend(path.ancestors().skip(1));
+        }
+        let state = {
+            let held = context.hold(&replica)?;
+            let view = held.folder.store.view()?;
+            edited.check_outcome(&view, copied)?;
+            view.state
+        };
+        if edited.is_empty() && !self.json && exit == Exit::Done {
             context.console.out(format!("{path} is like that already."));
         }
         let exit = exit.max(edited.report(context, "restored", self.json));
-        let state = context.hold(&replica)?.folder.store.view()?.state;
         if replica.rules()?.guard.check(&state).is_err() {
             let gone = count(state.deleted, "file");
             context.console.err(format!("notice: with {gone} gone, the next sync needs --allow-mass-delete"));
@@ -98,7 +109,7 @@ impl Args {
                 kept.map(|it| (it.version.value.id().to_string(), it)),
             )
             .map_err(|failure| failure.hint("`puente log PATH` shows which versions are kept"))?;
-            return Ok(Rewind { edits: vec![edit], hindered: Vec::new() });
+            return Ok(Rewind { edits: vec![edit], ..Rewind::default() });
         }
         let at = self.at.unwrap_or_default();
         // A time from the log is cut to the second, and should name the state just before that sync.
@@ -121,10 +132,13 @@ struct Restore<'a> {
     path: RelPath,
     occasion: Occasion,
     edited: Edited,
+    /// Paths that may be left with a conflict copy.
+    copied: BTreeSet<RelPath>,
 }
 
 impl Restore<'_> {
-    fn make(&mut self, work: &Work<'_>, Rewind { mut edits, hindered }: Rewind) -> Result<()> {
+    fn make(&mut self, work: &Work<'_>, Rewind { mut edits, hindered, copied }: Rewind) -> Result<()> {
+        self.copied.extend(copied);
         for (path, hindrance) in hindered {
             let reason = match hindrance {
                 Hindrance::ChangedSince => {

@@ -126,6 +126,11 @@ impl Args {
         let Route::Directory(there) = route else { return Meeting::by(context, here, route) };
         let there = real_path(&there)?;
         check_apart(here, &there)?;
+        for (host, guest) in [(here, &*there), (&there, here)] {
+            if let Some(host) = Replica::find(host)? {
+                host.peers()?.check_apart(guest)?;
+            }
+        }
         match (self.init, self.dry_run) {
             (false, _) => meet_known(context, here, &there),
             (true, true) => Meeting::rehearsed(context, here, &there),

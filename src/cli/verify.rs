@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use serde_json::{Value, json};
 
 use super::lenders::Lenders;
-use super::text::{self, count, size};
+use super::text::{self, count, grouped, size};
 use super::{Context, Exit, Failure, Outcome, Stop};
 use crate::dag::printable;
 use crate::folder::Work;
@@ -141,15 +141,19 @@ impl Findings {
         let line = |(place, repaired): (Vec<u8>, _)| {
             format!("{:8}  {}", if repaired { "repaired" } else { "rotten" }, printable(&place))
         };
+        let unchecked = unchecked(&self.verified);
         let verdict = match self.repaired.iter().filter(|repaired| !**repaired).count() {
-            0 if self.verified.problems.is_empty() => "all is sound".into(),
-            0 => "some could not be read".into(),
+            0 if !self.verified.problems.is_empty() => "some could not be read".into(),
+            0 if self.verified.files == 0 => "the store is sound".into(),
+            0 if unchecked.is_some() => "those are sound".into(),
+            0 => "all is sound".into(),
             some => count(some as u64, "rotten file"),
         };
         let (files, bytes) = (count(self.verified.files, "file"), size(self.verified.bytes));
         self.rotten()
             .map(line)
             .chain([format!("Checked the store and {files} ({bytes}): {verdict}.")])
+            .chain(unchecked)
             .collect()
     }
 
@@ -164,9 +168,19 @@ impl Findings {
         json!({
             "files": self.verified.files,
             "bytes": self.verified.bytes,
+            "unchecked": { "missing": self.verified.missing, "changed": self.verified.changed },
             "rotten": self.rotten().map(rotten).collect::<Value>(),
             "problems": problems.collect::<Value>(),
             "store": if self.rebuilt.is_some() { "rebuilt" } else { "sound" },
         })
     }
+}
+
+/// Says how many recorded files were passed over, if any were.
+fn unchecked(&Verified { missing, changed, .. }: &Verified) -> Option<String> {
+    let reasons = [(missing, "missing or out of reach"), (changed, "changed since the last scan")];
+    let reasons = reasons.iter().filter(|(files, _)| *files > 0);
+    let reasons: Vec<_> = reasons.map(|(files, why)| format!("{} {why}", grouped(*files))).collect();
+    let files = count(missing + changed, "file");
+    (!reasons.is_empty()).then(|| format!("Did not check {files}: {}.", reasons.join(", ")))
 }

@@ -94,6 +94,8 @@ impl Daemon {
 
     /// Whoever can reach the socket can read all of `.puente`, and needs no key.
     pub(super) fn attend_local(self: &Arc<Self>, held: Arc<Held>, mut client: Client, progress: &Progress) {
+        // `peer add` and `peer remove` call only for this. A list that cannot be read is reported on use.
+        self.serving(&held.replica).map(Served::read_peers);
         // A store that cannot be read is reported by whatever the client asks for.
         let greeting =
             Greeting { listening: self.address().to_string(), writers: held.writers().unwrap_or_default() };

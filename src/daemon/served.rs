@@ -33,9 +33,13 @@ impl Served {
     /// What a trusted peer is called, and whether the list could be read. If not, the one that was
     /// read last says who may be told why.
     pub fn recognise(&self, id: PublicId) -> (Option<String>, Result<()>) {
+        let read = self.read_peers();
+        (self.last_read.lock().with_id(id).map(|peer| peer.name.clone()), read)
+    }
+
+    pub fn read_peers(&self) -> Result<()> {
         let mut peers = self.last_read.lock();
-        let read = self.in_place().and_then(|replica| replica.peers()).map(|current| *peers = current);
-        (peers.with_id(id).map(|peer| peer.name.clone()), read)
+        self.in_place().and_then(|replica| replica.peers()).map(|current| *peers = current)
     }
 
     /// The replica that is at the served path now.

@@ -106,6 +106,7 @@ impl Work<'_> {
         drop(view);
         self.progress.begin(Phase::Transferring);
         let mut applied = self.apply(supplier, occasion)?;
+        self.folder.name_obstacles(&mut applied.problems)?;
         let problem = |edit: &Edit| Some(Problem { path: edit.path.clone(), cause: cause(edit)?.clone() });
         applied.problems.extend(edits.iter().filter_map(problem));
         Ok(applied)

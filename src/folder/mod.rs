@@ -9,6 +9,7 @@ pub mod edit;
 mod flush;
 pub mod gc;
 pub mod history;
+mod obstacle;
 pub mod pending;
 pub mod plan;
 mod problem;

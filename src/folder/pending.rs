@@ -28,6 +28,21 @@ pub struct Item {
     pub record: Record,
 }
 
+impl Item {
+    /// Whether a file is to have the name of a directory that could not be emptied. There is no step to
+    /// take then, and yet the name is pending.
+    pub fn is_occupied(&self) -> bool {
+        self.record.directory().is_some_and(|shown| shown.kept)
+            && !self.entry.is_directory()
+            && self.entry.values().any(Value::is_leaf)
+    }
+
+    /// `None` if the name is not pending, and `steps` change only its record.
+    pub fn effect(&self, steps: &[Step]) -> Option<Effect> {
+        if self.is_occupied() { Some(Effect::Update) } else { Effect::of(&self.record, steps) }
+    }
+}
+
 /// The touched positions of one directory and those beneath it.
 #[derive(Default)]
 pub struct Touched {
@@ -143,7 +158,7 @@ fn joined(ranges: impl Iterator<Item = RangeInclusive<u64>>) -> Vec<RangeInclusi
 
 pub type Unsettled<'a> = &'a mut (dyn FnMut(&RelPath, &Item, &[Step]) -> Result<()> + Send);
 
-/// Visits each name that has steps left to take, and returns positions that cover those names.
+/// Visits each name that has steps left to take or is occupied, and returns positions that cover those names.
 /// Directories are read on all cores, and visited one at a time, each before those beneath it.
 pub fn survey(
     rows: &(impl Rows + Nodes + Sync),
@@ -169,7 +184,8 @@ fn survey_directory(
     let (mut links, mut unsettled, mut mostly_unsettled) = (BTreeMap::new(), Vec::new(), true);
     touched.slices(rows, dir, link, &mut |items, positions| {
         let planned = items.iter().map(|item| (item, plan(&item.entry, &item.record, |_| true)));
-        let planned: Vec<_> = planned.filter(|(_, steps)| !steps.is_empty()).collect();
+        let planned: Vec<_> =
+            planned.filter(|(item, steps)| !steps.is_empty() || item.is_occupied()).collect();
         if !planned.is_empty() {
             let (visit, _) = &mut *found.lock();
             planned.iter().try_for_each(|(item, steps)| visit(dir, item, steps))?;
@@ -248,9 +264,7 @@ fn list(
 ) -> Result<(Vec<Pending>, [Vec<Position>; 2])> {
     let (touched, mut pending) = (store::touched(rows)?, Vec::new());
     let unsettled = survey(rows, root, &Touched::new(&touched), &mut |dir, item, steps| {
-        pending.extend(
-            Effect::of(&item.record, steps).map(|effect| Pending { path: dir.join(&item.name), effect }),
-        );
+        pending.extend(item.effect(steps).map(|effect| Pending { path: dir.join(&item.name), effect }));
         Ok(())
     })?;
     pending.sort_by(|a, b| a.path.cmp(&b.path));

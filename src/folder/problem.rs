@@ -27,10 +27,17 @@ pub enum Cause {
     WrongBytes,
     /// The work stopped before it came to this path.
     Interrupted,
+    /// Its bytes have changed and its fingerprint has not.
+    Rotten,
+    /// A directory that is never synced has its name.
+    Excluded,
+    /// A file is to replace a directory that cannot be emptied.
+    Occupied,
 }
 cbor_enum!(Cause {
     0 => Unreadable(reason), 1 => Unwritable(reason), 2 => Unmounted, 3 => KeepsChanging, 4 => Changed,
-    5 => NameTaken, 6 => NoSpace, 7 => NotHeld, 8 => WrongBytes, 9 => Interrupted,
+    5 => NameTaken, 6 => NoSpace, 7 => NotHeld, 8 => WrongBytes, 9 => Interrupted, 10 => Rotten,
+    11 => Excluded, 12 => Occupied,
 });
 
 impl Cause {
@@ -74,6 +81,18 @@ impl fmt::Display for Cause {
                  run `puente verify` there"
             }
             Self::Interrupted => "still pending; sync again",
+            Self::Rotten => {
+                "rotten: its bytes have changed although its size and times have not; \
+                 run `puente verify --repair` on that replica"
+            }
+            Self::Excluded => {
+                "the directory of this name holds puente's secret (PUENTE_HOME), and is never synced; \
+                 move it out of the folder, or rename the peer's"
+            }
+            Self::Occupied => {
+                "a file is to replace this directory, which still holds something that is not synced; \
+                 move that out, and sync again"
+            }
         })
     }
 }
@@ -85,8 +104,12 @@ pub enum Notice {
     Restored,
     Forked(String),
     LinkSplit(RelPath),
+    /// History had no room for this many of the versions that a sync has just displaced.
+    NotKept(u64),
 }
-cbor_enum!(Notice { 0 => Special(path), 1 => Restored, 2 => Forked(replica), 3 => LinkSplit(path) });
+cbor_enum!(Notice {
+    0 => Special(path), 1 => Restored, 2 => Forked(replica), 3 => LinkSplit(path), 4 => NotKept(versions),
+});
 
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -103,6 +126,11 @@ impl fmt::Display for Notice {
                 crate::dag::printable(replica.as_bytes())
             ),
             Self::LinkSplit(path) => write!(f, "{path}: was a hard link, and is now a file of its own"),
+            Self::NotKept(versions) => write!(
+                f,
+                "history has no room for {versions} of the versions that this sync replaced or deleted, \
+                 so they cannot be restored from it; `disk_percent` under [history] sets its size"
+            ),
         }
     }
 }

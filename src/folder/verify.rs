@@ -33,6 +33,10 @@ pub struct Rotten {
 pub struct Verified {
     pub files: u64,
     pub bytes: u64,
+    /// Recorded files that were not checked, because they are gone or their directory cannot be opened.
+    pub missing: u64,
+    /// The same, because they have changed since the last scan.
+    pub changed: u64,
     pub rotten: Vec<Rotten>,
     pub problems: Vec<Problem>,
 }
@@ -132,7 +136,10 @@ impl Work<'_> {
         for (copy, shown) in record.places().filter(|(_, shown)| shown.value().is_leaf()) {
             let spot = Spot::of(&dir, &name, copy);
             let aside = spot.area.map(|_| self.folder.dir_of(&spot).ok());
-            let Some(parent) = aside.as_ref().map_or(parent, Option::as_ref) else { continue };
+            let Some(parent) = aside.as_ref().map_or(parent, Option::as_ref) else {
+                verified.lock().missing += 1;
+                continue;
+            };
             let found = self.read_if_unchanged(parent, spot.name.as_bytes(), shown);
             let condemned = view.get(Table::Rotten, &rotten_key(path, shown.value()))?.is_some()
                 && !view.tree().entry(path)?.register.holds(shown.value());
@@ -148,7 +155,8 @@ impl Work<'_> {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
                     verified.problems.push(Problem { path: path.clone(), cause: Cause::unreadable(error) });
                 }
-                Ok(None) | Err(_) => {}
+                Ok(None) => verified.changed += 1,
+                Err(_) => verified.missing += 1,
             }
         }
         Ok(())

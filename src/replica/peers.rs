@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Replica;
 use super::card::plain_name;
 use super::identity::PublicId;
 use super::init::free_name;
 use super::state_dir::{Flush, any_path};
 use super::ticket::Secret;
-use crate::Result;
+use super::{Replica, check_apart};
+use crate::{Error, Result};
 
 const FILE: &str = "peers.toml";
 
@@ -72,6 +72,23 @@ impl Peers {
 
     pub fn with_id(&self, id: PublicId) -> Option<&Peer> {
         self.iter().find(|peer| peer.id == id)
+    }
+
+    /// Refuses a real path inside or around a peer's directory: the folder would come back through the
+    /// outer one as a part of itself.
+    pub fn check_apart(&self, new: &Path) -> Result<()> {
+        for peer in self.iter() {
+            if let Some(Location::Directory(listed)) = &peer.location
+                && let Err(Error::Nested { .. }) = check_apart(listed, new)
+            {
+                return Err(Error::OverlapsPeer {
+                    new: new.into(),
+                    listed: listed.clone(),
+                    peer: peer.name.clone(),
+                });
+            }
+        }
+        Ok(())
     }
 
     /// Adds a peer, or replaces the one with the same name and id.

@@ -9,6 +9,7 @@ use super::gather::{Need, gather};
 use super::message::{Done, Message, Note, Offer};
 use super::provider::Task;
 use crate::dag::{RelPath, digest_bytes};
+use crate::folder::conflict::conflicts;
 use crate::folder::pending::Effect;
 use crate::folder::spot::Spot;
 use crate::folder::supply::{MAX_REQUEST_BYTES, Piece, Request, Supplier, take_part};
@@ -47,7 +48,7 @@ enum Other<'a> {
     Remote(&'a dyn Supplier),
 }
 
-/// What the disk has at each pending path, where the ledger says something else.
+/// What the disk has at each path that is pending or in conflict, where the ledger does not tell.
 type Shown = BTreeMap<RelPath, Option<Version>>;
 
 /// One folder, just scanned.
@@ -86,6 +87,9 @@ impl<'a> Look<'a> {
             shown.insert(pending.path, version.filter(|version| version.value != Value::Tombstone));
         }
         let mut offer = Offer::of(&view.state.ledger, &history.state.author, shown.is_empty(), false);
+        for conflict in conflicts(&view, &RelPath::ROOT)? {
+            shown.insert(conflict.path, Some(conflict.shown).filter(|shown| shown.value != Value::Tombstone));
+        }
         offer.vector.0.extend(&history.state.ledger.vector.0);
         Ok(Self { folder: party.folder, stand_in, view, history, offer, shown, problems: scanned.problems })
     }
@@ -129,28 +133,32 @@ impl<'a> Look<'a> {
     ) -> Result<Comparison<'b>> {
         let here = self.view.tree();
         let mut differences = ledger::diff(here, there)?;
-        let pending: BTreeSet<&RelPath> = self.shown.keys().chain(shown.keys()).collect();
-        differences.retain(|difference| !pending.contains(&difference.path));
-        for path in pending {
+        let (pending_here, pending_there) = (pending(&self.shown, here)?, pending(shown, there)?);
+        let mut on_disks = BTreeMap::new();
+        for path in self.shown.keys().chain(shown.keys()).collect::<BTreeSet<_>>() {
             let on_disk = |shown: &Shown, tree: Tree<'_>| match shown.get(path) {
                 Some(version) => Ok(Vec::from_iter(version.clone())),
                 None => tree.entry(path).map(|entry| entry.versions()),
             };
-            differences.extend(Difference::between(
-                path.clone(),
-                on_disk(&self.shown, here)?,
-                on_disk(shown, there)?,
-            ));
+            let difference =
+                Difference::between(path.clone(), on_disk(&self.shown, here)?, on_disk(shown, there)?);
+            on_disks.extend(difference.map(|difference| (path, difference)));
         }
+        // Conflicts that show the same at the path still differ if their copies do.
+        differences.retain(|Difference { path, .. }| {
+            !on_disks.contains_key(path) && !pending_here.contains(path) && !pending_there.contains(path)
+        });
+        differences.extend(on_disks.into_values());
         let (ours, others) = (self.offer.vector.writers(), theirs.vector.writers());
         let members = &self.history.state.ledger.members.0;
-        let verdict = match (self.covers(theirs)? && self.shown.is_empty(), they_cover && shown.is_empty()) {
-            _ if differences.is_empty() => Verdict::Equal,
-            _ if ours.is_disjoint(&others) && !members.contains_key(&theirs.writer) => Verdict::Unrelated,
-            (true, false) => Verdict::Ahead,
-            (false, true) => Verdict::Behind,
-            _ => Verdict::Diverged,
-        };
+        let verdict =
+            match (self.covers(theirs)? && pending_here.is_empty(), they_cover && pending_there.is_empty()) {
+                _ if differences.is_empty() => Verdict::Equal,
+                _ if ours.is_disjoint(&others) && !members.contains_key(&theirs.writer) => Verdict::Unrelated,
+                (true, false) => Verdict::Ahead,
+                (false, true) => Verdict::Behind,
+                _ => Verdict::Diverged,
+            };
         let (differences, problems_here) = (ledger::with_moves(differences), self.problems.clone());
         Ok(Comparison {
             verdict,
@@ -216,6 +224,18 @@ impl<'a> Look<'a> {
         connection.assign(Task::Push { vector: theirs.vector, with_members: false });
         connection.done().map(drop)
     }
+}
+
+/// The paths of `shown` that do not just show one of the versions of a conflict.
+fn pending<'a>(shown: &'a Shown, tree: Tree<'_>) -> Result<BTreeSet<&'a RelPath>> {
+    let mut pending = BTreeSet::new();
+    for (path, version) in shown {
+        let (entry, value) = (tree.entry(path)?, version.as_ref().map_or(&Value::Tombstone, |it| &it.value));
+        if !entry.in_conflict() || entry.values().all(|live| live != value) {
+            pending.insert(path);
+        }
+    }
+    Ok(pending)
 }
 
 impl Comparison<'_> {

@@ -1,5 +1,6 @@
 //! A sync, as one side sees it. Both sides run the same rounds: offer, gather, merge, apply, done.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::background::{Background, Pause, Stage};
@@ -12,7 +13,7 @@ use super::terms::Terms;
 use super::{Party, Report, Side};
 use crate::causal::{Author, Commit, WriterId};
 use crate::folder::apply::Applied;
-use crate::folder::history::Occasion;
+use crate::folder::history::{Occasion, Pruned};
 use crate::folder::pending::pending_in;
 use crate::folder::scan::Scanned;
 use crate::folder::{Cause, Notice, Phase, random};
@@ -127,7 +128,7 @@ impl<'a> Sync<'a> {
         let mut applied = Applied::default();
         if terms.syncs && !terms.is_adoption() && !terms.ours.scanning {
             self.party.progress.enter(Phase::Transferring);
-            applied = self.party.work()?.apply(Some(self.connection), &self.occasion)?;
+            applied = self.apply()?;
         }
         let any = |causes: &[Cause]| applied.problems.iter().any(|problem| causes.contains(&problem.cause));
         let (stale, lacking) = (any(&[Cause::Changed, Cause::WrongBytes]), any(&[Cause::NotHeld]));
@@ -145,6 +146,25 @@ impl<'a> Sync<'a> {
             lacking,
             round_trips,
         })
+    }
+
+    /// History is trimmed here, while the peer can still hear what it had no room for.
+    fn apply(&self) -> Result<Applied> {
+        let work = self.party.work()?;
+        let mut applied = work.apply(Some(self.connection), &self.occasion)?;
+        work.folder.name_obstacles(&mut applied.problems)?;
+        // The scan has named what cannot be read.
+        let named: BTreeSet<_> = self.report.here.problems.iter().collect();
+        applied.problems.retain(|problem| !named.contains(problem) || problem.cause == Cause::Changed);
+        if applied.counts.total() > 0 {
+            match work.prune_if_due(&self.occasion) {
+                Ok(Pruned { fresh: 0, .. }) => {}
+                Ok(Pruned { fresh, .. }) => applied.notices.push(Notice::NotKept(fresh)),
+                // The changes are made, and the next sync tries again.
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
+        Ok(applied)
     }
 
     /// Returns the ledger that comes of it.
@@ -213,7 +233,7 @@ fn worth_another(a: &Done, b: &Done, both_take: bool) -> bool {
     a.stale || b.stale || may_hold_it_now(a, b) || may_hold_it_now(b, a) || (both_take && a.root != b.root)
 }
 
-/// What is left to do here once the peer has gone: acknowledge, collect, and trim history.
+/// What is left to do here once the peer has gone: acknowledge and collect.
 pub fn finish(party: &Party<'_>, ending: Ending) -> Result<Report> {
     let Ending { report, occasion, sides } = ending;
     let Some([ours, theirs]) = &sides else { return Ok(report) };
@@ -222,11 +242,5 @@ pub fn finish(party: &Party<'_>, ending: Ending) -> Result<Report> {
         conclude(txn, &mut state.ledger, state.author.writer, [(&ours.0, &ours.1), (&theirs.0, &theirs.1)])
     })?;
     work.sweep(collected, &occasion)?;
-    if report.here.counts.total() > 0
-        && let Err(error) = work.prune_if_due()
-    {
-        // The sync itself is done, and the next one tries again.
-        tracing::warn!("{error}");
-    }
     Ok(report)
 }

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use crate::rig::{Inspect, Node, Pair, Way, as_ordinary_user, each_way, noise, own_commits, traffic};
-use crate::support::{Folder, World};
+use crate::support::{Folder, Running, World};
 
 #[test]
 fn files_come_and_go_in_a_directory_that_stays_read_only() {
@@ -142,5 +142,52 @@ fn fifos_and_sockets_are_skipped_with_one_notice() {
         a.remove("fifo");
         pair.sync().ok();
         assert_eq!(a.read("fifo"), "file");
+    });
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_named_once_and_for_what_it_is() {
+    as_ordinary_user(|| {
+        each_way(&[("old", "old")], |pair @ Pair { a, b, .. }| {
+            a.write("new", "from a");
+            for path in ["old", "new"] {
+                a.chmod(path, 0);
+                b.write(path, "from b");
+            }
+            let run = pair.sync();
+            run.exits(3).complains("old: cannot be read").complains("new: cannot be read");
+            assert_eq!(run.stderr.lines().count(), 2, "{run:?}");
+        });
+    });
+}
+
+#[test]
+fn a_peers_directory_does_not_take_the_name_of_the_secrets() {
+    let world = World::new();
+    let [a, b] = world.synced(&[]);
+    a.write("keys/secret", "ours");
+    b.write("keys/file", "theirs");
+    let mut sync = a.command(&["sync"]);
+    sync.env("PUENTE_HOME", a.at("keys"));
+    let run = Running::start(sync).wait();
+    run.exits(3).complains("keys: the directory of this name holds puente's secret");
+    assert!(!run.stderr.contains("changed during") && !a.has("keys/file") && !b.has("keys/secret"));
+}
+
+#[test]
+fn a_file_that_waits_for_a_directory_to_empty_is_not_synced() {
+    each_way(&[("d/file", "1"), ("gone/file", "2")], |pair @ Pair { a, b, .. }| {
+        for dir in ["d", "gone"] {
+            mknodat(CWD, b.at(dir).join("fifo"), FileType::Fifo, Mode::RWXU, 0).unwrap();
+            a.remove(dir);
+        }
+        a.write("d", "file");
+        for _ in 0..3 {
+            pair.sync().exits(3).complains("d: a file is to replace this directory");
+        }
+        a.run(&["diff", "--peer", "b"]).exits(1).prints("type        d");
+        b.remove("d/fifo");
+        pair.sync().ok();
+        assert_eq!(b.listing(), ["d=file"]);
     });
 }

@@ -126,3 +126,18 @@ fn odd_names_are_escaped_for_people_and_exact_for_scripts() {
     }
     assert_eq!(a.run(&["conflicts", "--json"]).json()["conflicts"][0]["path_base64"], "G1sySgr/");
 }
+
+#[test]
+fn a_conflict_differs_while_the_sides_show_different_versions() {
+    let world = World::new();
+    let [a, b] = world.synced(&[("f", "old\n")]);
+    a.write("f", "from a\n");
+    b.write("f", "from b\n");
+    a.sync(1);
+    let server = world.serve(&[&b]);
+    for peer in ["b", &server.address] {
+        a.run(&["diff", "--peer", peer, "--patch"]).exits(1).prints("modified    f").prints("from b");
+    }
+    a.write("new", "1");
+    assert_eq!(a.run(&["diff", "--peer", "b", "--json"]).json()["verdict"], "ahead");
+}

@@ -185,3 +185,22 @@ fn two_servers_that_call_each_other_at_once_end_in_step() {
         assert_eq!((a.files().len(), a.files()), (3 + 2 * round, b.files()));
     }
 }
+
+#[test]
+fn only_a_trusted_peer_hears_that_the_served_folder_is_gone() {
+    for synced in [false, true] {
+        let world = World::new();
+        let [a, b, removed] = ["a", "b", "removed"].map(|name| world.replica(name));
+        let server = world.serve(&[&b]);
+        a.pair(&b, &server);
+        removed.pair(&b, &server);
+        if synced {
+            a.sync(0);
+        }
+        b.run(&["peer", "remove", "removed"]).ok();
+        fs::rename(&b.root, world.path("away")).unwrap();
+        fs::create_dir(&b.root).unwrap();
+        a.run(&["sync"]).exits(2).complains("is not a replica");
+        assert!(!removed.run(&["sync"]).exits(4).stderr.contains("is not a replica"));
+    }
+}

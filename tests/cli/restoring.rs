@@ -204,3 +204,37 @@ fn paths_are_taken_from_the_working_directory_and_stay_inside() {
     b.run(&["restore", "../a/g"]).exits(2).complains("outside the replica");
     b.run(&["restore", ".puente/lock"]).exits(2).complains("reserved");
 }
+
+#[test]
+fn a_file_that_comes_back_only_as_a_conflict_copy_is_not_called_restored() {
+    let [a, b] = World::new().synced(&[("x", "1")]);
+    a.remove("x");
+    a.write("x/y", "2");
+    a.sync(0);
+    let id =
+        |index: usize| b.run(&["log", "--json"]).json()["syncs"][index]["sync"].as_str().unwrap().to_owned();
+    assert_eq!(b.run(&["restore", "x"]).exits(1).complains("x.conflict-").stdout, "");
+    assert_eq!(b.run(&["restore", "--sync", &id(0)]).exits(1).complains("x.conflict-").stdout, "");
+    b.run(&["restore", "--sync", &id(1)]).ok().prints("restored  x");
+    assert_eq!(b.listing(), ["x=1"]);
+}
+
+#[test]
+fn a_peer_that_was_not_reached_is_not_blamed() {
+    let [a, b] = World::new().synced(&[("f", "1")]);
+    a.remove("f");
+    std::fs::rename(&b.root, b.root.with_extension("away")).unwrap();
+    a.run(&["restore", "."]).exits(4).complains("no peer was reached");
+}
+
+#[test]
+fn a_sync_says_when_history_has_no_room_for_what_it_displaced() {
+    let [a, b] = World::new().synced(&[("f", "1")]);
+    b.write(".puente/config.toml", "[history]\ndisk_percent = 0");
+    for (caller, text) in [(&a, "second"), (&b, "the third")] {
+        a.write("f", text);
+        caller.run(&["sync"]).ok().complains("history has no room for 1 of the versions");
+    }
+    a.write("new", "displaces nothing");
+    a.run(&["sync"]).ok().is_silent();
+}

@@ -130,3 +130,32 @@ fn a_closed_pipe_is_no_error_but_a_full_disk_is() {
     status.stdout(File::options().write(true).open("/dev/full").unwrap());
     Running::start(status).wait().exits(2).complains("cannot write the results");
 }
+
+#[test]
+fn a_directory_that_overlaps_a_peers_is_refused() {
+    let world = World::new();
+    let [a, b] = world.synced(&[("f", "1")]);
+    a.run(&["sync", "--peer", "../b/x", "--init"]).exits(2).complains("overlaps");
+    world
+        .run(&["-C", "b/x", "sync", "--init", "--peer", a.root.to_str().unwrap()])
+        .exits(2)
+        .complains("overlaps");
+    a.run(&["peer", "add", "c", &world.replica("c").id(), "../b/x"]).exits(2).complains("overlaps");
+    assert!(!b.has("x"));
+    a.run(&["sync", "--peer", "../outer/inner", "--init"]).ok();
+    a.run(&["sync", "--peer", "../outer", "--init"]).exits(2).complains("overlaps");
+}
+
+#[test]
+fn a_command_that_fails_early_still_prints_a_document() {
+    let world = World::new();
+    let a = world.replica("a");
+    assert!(a.run(&["sync", "--json"]).exits(2).json()["error"].as_str().unwrap().contains("no peer"));
+    assert_eq!(world.run(&["peer", "list", "--json"]).exits(2).json()["exit"], 2);
+    let _server = world.serve(&[&a]);
+    a.write(".puente/config.toml", "nonsense = 1");
+    for command in ["sync", "status", "verify"] {
+        assert!(a.run(&[command, "--json"]).exits(2).json()["error"].is_string());
+        assert_eq!(a.run(&[command]).exits(2).stdout, "");
+    }
+}

@@ -1,6 +1,7 @@
 //! `verify`, the way back from a damaged store, and `id --new`.
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::SystemTime;
 
@@ -115,4 +116,31 @@ fn a_clone_with_a_new_id_is_a_replica_like_any_other() {
     let server = world.serve(&[&c]);
     c.run(&["id", "--new"]).exits(2).complains("stop the server");
     server.stop().ok();
+}
+
+#[test]
+fn a_chmod_or_a_touch_on_a_peer_does_not_spread_rot() {
+    let chmod: fn(File) = |file| file.set_permissions(PermissionsExt::from_mode(0o755)).unwrap();
+    for change in [chmod, |file| file.set_modified(SystemTime::UNIX_EPOCH).unwrap()] {
+        let [a, b] = World::new().synced(&[("f", "good")]);
+        a.rot("f");
+        change(File::open(b.root.join("f")).unwrap());
+        for side in [&a, &b] {
+            side.run(&["sync"]).exits(3).complains("f: rotten").complains("verify --repair");
+        }
+        a.run(&["verify", "--repair"]).ok();
+        a.sync(0);
+        assert_eq!([a.listing(), b.listing()], [["f=good"], ["f=good"]]);
+    }
+}
+
+#[test]
+fn files_that_were_not_checked_are_counted() {
+    let [a, _b] = World::new().synced(&[("d/gone", "1"), ("gone", "2"), ("edited", "3")]);
+    ["d", "gone"].iter().for_each(|path| a.remove(path));
+    a.write("edited", "longer");
+    let run = a.run(&["verify"]);
+    run.ok().prints("Did not check 3 files: 2 missing or out of reach, 1 changed");
+    assert!(!run.stdout.contains("all is sound"));
+    assert_eq!(a.run(&["verify", "--json"]).json()["unchecked"]["missing"], 2);
 }

@@ -162,12 +162,22 @@ fn notes() -> Vec<Note> {
     use Cause::*;
     let causes =
         [Unreadable("denied".into()), Unwritable("denied".into()), Unmounted, KeepsChanging, Changed];
-    let causes = causes.into_iter().chain([NameTaken, NoSpace, NotHeld, WrongBytes, Interrupted]);
+    let causes = causes.into_iter().chain([
+        NameTaken,
+        NoSpace,
+        NotHeld,
+        WrongBytes,
+        Interrupted,
+        Rotten,
+        Excluded,
+        Occupied,
+    ]);
     let notices = [
         Notice::Special(path("f")),
         Notice::Restored,
         Notice::Forked("web2".into()),
         Notice::LinkSplit(path("f")),
+        Notice::NotKept(2),
     ];
     let effects =
         [Effect::Create, Effect::Update, Effect::Delete, Effect::Adjust, Effect::Conflict, Effect::Resolve];

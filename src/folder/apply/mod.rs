@@ -40,7 +40,7 @@ use self::stage::Stager;
 use self::walk::Walk;
 use super::checkout::Updates;
 use super::history::Occasion;
-use super::pending::{self, Effect, Item, Touched};
+use super::pending::{self, Item, Touched};
 use super::plan::Step;
 use super::record::{Record, Shown};
 use super::supply::Supplier;
@@ -144,7 +144,7 @@ impl Work<'_> {
         let view = store.view()?;
         let root = view.state.ledger.root.as_ref();
         let mut unsettled = pending::survey(&view, root, &Touched::new(touched), &mut |dir, item, steps| {
-            if Effect::of(&item.record, steps).is_some() {
+            if item.effect(steps).is_some() {
                 needs.note(dir, item, steps, setbacks);
                 pending(dir, item);
                 return Ok(());
@@ -171,6 +171,7 @@ fn explain(path: RelPath, item: &Item, setbacks: &Setbacks) -> Problem {
     let failed = above.filter_map(|path| setbacks.failed.get_key_value(&path)).last();
     match failed {
         Some((path, cause)) => Problem { path: path.clone(), cause: cause.clone() },
+        None if item.is_occupied() => Problem { path, cause: Cause::Occupied },
         None => {
             let cause = item.entry.values().find_map(|value| setbacks.cause_for(value));
             Problem { path, cause: cause.cloned().unwrap_or(Cause::Interrupted) }

@@ -218,6 +218,9 @@ impl Swapper<'_> {
             if !same || (is_file && unchanged(dir, name, old)?.is_none()) {
                 return Err(Cause::Changed.into());
             }
+            if is_file && is_rotten(dir, name, &stat, old)? {
+                return Err(Cause::Rotten.into());
+            }
             if version.mtime != old.version.mtime {
                 sys::set_mtime(&file, version.mtime)?;
             }
@@ -238,6 +241,19 @@ impl Swapper<'_> {
             _ => Ok(shown),
         }
     }
+}
+
+/// Whether a file's bytes differ although its fingerprint vouches for them. Once its mode or mtime is
+/// set, a scan would take them for an edit.
+fn is_rotten(dir: &Dir, name: &[u8], stat: &Stat, shown: &Shown) -> Result<bool, Snag> {
+    if !shown.trusted || stat.print != shown.print {
+        return Ok(false);
+    }
+    let sound = match holds(dir, name, stat, shown.value()) {
+        Err(error) if error.raw_os_error() == Some(libc::EIO) => false,
+        read => read.map_err(Cause::unreadable)?,
+    };
+    if dir.stat(name)?.print == shown.print { Ok(!sound) } else { Err(Cause::Changed.into()) }
 }
 
 /// A file that appeared since the scan is found by the next one. Anything else that takes the name stays.

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::usage::{DAY, Usage, footprints};
-use super::{Events, LOG, Log, batch_name, batch_numbers, micros_now, slot_name};
+use super::{Events, LOG, Log, Occasion, batch_name, batch_numbers, micros_now, slot_name};
 use crate::Result;
 use crate::dag::RelPath;
 use crate::error::Doing;
@@ -19,19 +19,21 @@ const NEW_LOG: &[u8] = b"log.new";
 pub struct Pruned {
     pub files: u64,
     pub bytes: u64,
+    /// Those of the files that the running sync displaced, and that went for lack of room.
+    pub fresh: u64,
 }
 
 impl Work<'_> {
     /// For the end of a sync. Unless a day has passed or the share is exceeded, it reads one small file.
-    pub fn prune_if_due(&self) -> Result<Pruned> {
-        self.each_history(|pruner| pruner.prune_if_due(self.rules, micros_now()))
+    pub fn prune_if_due(&self, sync: &Occasion) -> Result<Pruned> {
+        self.each_history(|pruner| pruner.prune_if_due(self.rules, micros_now(), Some(sync)))
     }
 
     /// Measures history afresh, and takes the clock at its word.
     pub fn prune(&self) -> Result<Pruned> {
         self.each_history(|pruner| {
             pruner.expire(self.rules, micros_now(), micros_now())?;
-            let bytes = pruner.fit(pruner.budget(self.rules)?)?;
+            let bytes = pruner.fit(pruner.budget(self.rules)?, None)?;
             Usage { bytes, ..Usage::read(pruner.history).unwrap_or_default() }.write(pruner.history)
         })
     }
@@ -65,7 +67,7 @@ impl Pruner<'_> {
         Ok((total as f64 * rules.history_share) as u64)
     }
 
-    fn prune_if_due(&mut self, rules: &Rules, now: u64) -> io::Result<()> {
+    fn prune_if_due(&mut self, rules: &Rules, now: u64, sync: Option<&Occasion>) -> io::Result<()> {
         let (stored, budget, freed) = (Usage::read(self.history), self.budget(rules)?, self.pruned.bytes);
         let Usage { bytes, clock: last } = stored.unwrap_or_default();
         let clock = last.after(now);
@@ -74,7 +76,7 @@ impl Pruner<'_> {
         }
         let bytes = bytes.saturating_sub(self.pruned.bytes - freed);
         let usage = Usage {
-            bytes: if stored.is_none() || bytes > budget { self.fit(budget)? } else { bytes },
+            bytes: if stored.is_none() || bytes > budget { self.fit(budget, sync)? } else { bytes },
             clock,
         };
         if stored == Some(usage) { Ok(()) } else { usage.write(self.history) }
@@ -100,7 +102,9 @@ impl Pruner<'_> {
     }
 
     /// Measures history, and if it exceeds `budget`, removes the oldest. Returns what is left.
-    fn fit(&mut self, budget: u64) -> io::Result<u64> {
+    fn fit(&mut self, budget: u64, sync: Option<&Occasion>) -> io::Result<u64> {
+        let is_fresh =
+            |batch: &Dir| sync.is_some_and(|sync| Log::open(batch).is_ok_and(|log| log.occasion == *sync));
         let (numbers, mut total) = (batch_numbers(self.history)?, 0);
         for &number in &numbers {
             let batch = self.history.child(&batch_name(number))?;
@@ -108,6 +112,7 @@ impl Pruner<'_> {
                 // A file that could never fit must not push all the others out first.
                 if bytes > budget && is_slot(&name) {
                     self.remove(&batch, &name, bytes)?;
+                    self.pruned.fresh += u64::from(is_fresh(&batch));
                 } else {
                     total += bytes;
                 }
@@ -118,7 +123,11 @@ impl Pruner<'_> {
             if total <= target {
                 break;
             }
+            let (fresh, before) = (is_fresh(&self.history.child(&batch_name(number))?), self.pruned.files);
             total = total.saturating_sub(self.shed(number, total - target)?);
+            if fresh {
+                self.pruned.fresh += self.pruned.files - before;
+            }
         }
         Ok(total)
     }
@@ -224,7 +233,7 @@ mod tests {
         let (_temporary, history) = history(&[(100, 1), (120, 1), (140, 1)]);
         let sync_on = |day| {
             let mut pruner = Pruner { history: &history, pruned: &mut Pruned::default() };
-            pruner.prune_if_due(&Rules::default(), day * DAY).unwrap();
+            pruner.prune_if_due(&Rules::default(), day * DAY, None).unwrap();
             days_kept(&history)
         };
         assert_eq!(sync_on(140), [100, 120, 140]);
@@ -236,7 +245,7 @@ mod tests {
     #[test]
     fn the_oldest_make_room_but_not_for_a_file_that_cannot_fit() {
         let (_temporary, history) = history(&[(1, 400_000), (2, 400_000), (3, 2_000_000), (4, 400_000)]);
-        let left = Pruner { history: &history, pruned: &mut Pruned::default() }.fit(1_000_000).unwrap();
+        let left = Pruner { history: &history, pruned: &mut Pruned::default() }.fit(1_000_000, None).unwrap();
         assert_eq!(days_kept(&history), [2, 4]);
         assert!((800_000..=900_000).contains(&left), "{left}");
     }

@@ -39,6 +39,8 @@ pub enum Hindrance {
 pub struct Rewind {
     pub edits: Vec<Edit>,
     pub hindered: Vec<(RelPath, Hindrance)>,
+    /// The paths that the changes gave a conflict copy, which no rewind takes away.
+    pub copied: Vec<RelPath>,
 }
 
 /// What a path held before some changes.
@@ -82,7 +84,9 @@ impl Net {
 
 /// The edits that take back `changes`, which are in order, at and beneath `within`.
 pub fn rewind(view: &View, changes: Vec<Logged>, within: &RelPath, extent: Extent) -> Result<Rewind> {
-    let (mut net, mut rewind, mut finder) = (Net::of(changes), Rewind::default(), Finder::default());
+    let copied = changes.iter().filter(|it| it.event.copy.is_some() && it.event.after.is_some());
+    let mut rewind = Rewind { copied: copied.map(|it| it.path.clone()).collect(), ..Rewind::default() };
+    let (mut net, mut finder) = (Net::of(changes), Finder::default());
     let mut shown = |path: &RelPath| -> Result<Version> {
         let Some((dir, name)) = path.split() else { return Ok(Version::ABSENT) };
         let main = finder.find(view, &dir, &name)?.and_then(|record| record.main.as_ref());
@@ -164,7 +168,7 @@ pub fn last_displaced(folder: &Folder, view: &View, path: &RelPath) -> Result<Re
             if let Some(edit) =
                 versions(own, path).into_iter().find(|it| now.value() != Some(&it.version.value))
             {
-                return Ok(Rewind { edits: vec![edit], hindered: Vec::new() });
+                return Ok(Rewind { edits: vec![edit], ..Rewind::default() });
             }
         }
         // A file that only moved within the directory is still there.
