@@ -186,7 +186,8 @@ fn a_kept_version_that_was_altered_is_not_restored() {
     a.write("f", "2");
     a.sync(0);
     let batches = fs::read_dir(b.root.join(".puente/history")).unwrap();
-    let kept = batches.map(|batch| batch.unwrap().path().join("0")).find(|slot| slot.exists()).unwrap();
+    let kept =
+        batches.map(|batch| batch.unwrap().path().join("0".repeat(32))).find(|slot| slot.exists()).unwrap();
     fs::write(kept, "x").unwrap();
     b.run(&["restore", "f"]).exits(3).complains("have changed");
     b.sync(0);

@@ -100,7 +100,7 @@ pub(super) fn admit(folder: &Folder, stage: &Dir, id: &BatchId) -> io::Result<()
 /// ext4 searches a directory block name by name. With longer names a block holds fewer, and staging a
 /// file takes a third less time.
 pub fn slot_name(slot: u32) -> Vec<u8> {
-    format!("slot-{slot:027}").into_bytes()
+    format!("{slot:032}").into_bytes()
 }
 
 pub(super) fn start_log(batch: &Dir, occasion: &Occasion) -> io::Result<SequenceWriter> {
