@@ -14,9 +14,6 @@ use crate::dag::{Domain, Recipe, Source};
 use crate::folder::sys::{self, Dir};
 use crate::folder::{Cause, Progress};
 
-/// A smaller file is written through the page cache, which lets many be flushed at once.
-const WORTH_DIRECT: u64 = 16 << 20;
-
 /// A file here that has some of the chunks.
 pub struct Donor {
     pub file: File,
@@ -62,7 +59,7 @@ impl Assembly {
         let fresh = segments
             .iter()
             .filter(|segment| matches!(segment.origin, Origin::Local { .. } | Origin::Remote { .. }));
-        let direct = (recipe.size() >= WORTH_DIRECT && !cloned).then(|| {
+        let direct = (!cloned).then(|| {
             let planned = fresh.map(|segment| segment.offset..segment.offset + segment.len);
             Some(DirectWriter::new(file.try_clone().ok()?, area.open_direct(&name)?, planned))
         });

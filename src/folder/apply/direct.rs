@@ -1,9 +1,10 @@
-//! Writing a large file past the page cache. That takes a tenth of the CPU time, leaves nothing for
+//! Writing a file past the page cache. That takes a tenth of the CPU time, leaves nothing for
 //! the flush to wait for, and keeps one large file from evicting everything else.
 //!
 //! Such writes must be aligned and chunks are not, so bytes gather in windows, and whoever completes a
 //! window writes it. A window that will never be complete goes through the cache.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
@@ -12,25 +13,62 @@ use std::os::unix::fs::FileExt;
 
 use parking_lot::Mutex;
 
-/// Large enough for a disk's full speed. A few are in memory at a time.
-const WINDOW: u64 = 2 << 20;
+/// A smaller file goes through the cache, which lets many share one request to the disk.
+const WORTH_DIRECT: usize = 128 << 10;
 /// No device asks for more.
 const ALIGNMENT: usize = 4096;
 
+/// A huge file's windows are large enough for a disk's full speed. Others leave less of their end to the cache.
+fn window_len(file_len: u64) -> u64 {
+    if file_len < 64 << 20 { 512 << 10 } else { 2 << 20 }
+}
+
+/// `len` aligned bytes of `buffer`, which grows if need be.
+fn aligned(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
+    if buffer.len() < len + ALIGNMENT {
+        *buffer = vec![0; len + ALIGNMENT];
+    }
+    let start = buffer.as_ptr().addr().next_multiple_of(ALIGNMENT) - buffer.as_ptr().addr();
+    &mut buffer[start..][..len]
+}
+
+/// A file system may refuse a direct write that it would take through the cache.
+fn write_aligned(direct: &File, cached: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    match direct.write_all_at(bytes, offset) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => cached.write_all_at(bytes, offset),
+        written => written,
+    }
+}
+
+/// Writes all of a new file. `open_direct` gives a second handle to it.
+pub fn write_whole(file: &File, bytes: &[u8], open_direct: impl FnOnce() -> Option<File>) -> io::Result<()> {
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+    let Some(direct) = (bytes.len() >= WORTH_DIRECT).then(open_direct).flatten() else {
+        return file.write_all_at(bytes, 0);
+    };
+    let (blocks, rest) = bytes.split_at(bytes.len() - bytes.len() % ALIGNMENT);
+    BUFFER.with_borrow_mut(|buffer| {
+        let copy = aligned(buffer, blocks.len());
+        copy.copy_from_slice(blocks);
+        write_aligned(&direct, file, copy, 0)
+    })?;
+    file.write_all_at(rest, blocks.len() as u64)
+}
+
 struct Window {
     buffer: Vec<u8>,
+    len: usize,
     /// The parts that have arrived.
     filled: Vec<Range<usize>>,
 }
 
 impl Window {
     fn bytes(&mut self) -> &mut [u8] {
-        let start = self.buffer.as_ptr().addr().next_multiple_of(ALIGNMENT) - self.buffer.as_ptr().addr();
-        &mut self.buffer[start..][..WINDOW as usize]
+        aligned(&mut self.buffer, self.len)
     }
 
     fn is_complete(&self) -> bool {
-        self.filled.iter().map(Range::len).sum::<usize>() as u64 == WINDOW
+        self.filled.iter().map(Range::len).sum::<usize>() == self.len
     }
 }
 
@@ -44,6 +82,7 @@ struct Windows {
 pub struct DirectWriter {
     cached: File,
     direct: File,
+    window_len: u64,
     /// In ascending order: the stretches that will be written, each byte once.
     planned: Vec<Range<u64>>,
     windows: Mutex<Windows>,
@@ -59,14 +98,16 @@ impl DirectWriter {
                 _ => joined.push(range),
             }
         }
-        Self { cached, direct, planned: joined, windows: Mutex::default() }
+        let window_len = window_len(joined.last().map_or(0, |last| last.end));
+        Self { cached, direct, window_len, planned: joined, windows: Mutex::default() }
     }
 
     pub fn write_at(&self, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
         while !bytes.is_empty() {
-            let start = offset - offset % WINDOW;
-            let (part, rest) = bytes.split_at(bytes.len().min((start + WINDOW - offset) as usize));
-            let stretch = self.planned.get(self.planned.partition_point(|range| range.end < start + WINDOW));
+            let start = offset - offset % self.window_len;
+            let (part, rest) = bytes.split_at(bytes.len().min((start + self.window_len - offset) as usize));
+            let stretch =
+                self.planned.get(self.planned.partition_point(|range| range.end < start + self.window_len));
             if stretch.is_some_and(|range| range.start <= start) {
                 self.gather(start, (offset - start) as usize, part)?;
             } else {
@@ -81,7 +122,8 @@ impl DirectWriter {
         let mut windows = self.windows.lock();
         let Windows { open, spare } = &mut *windows;
         let window = open.entry(start).or_insert_with(|| Window {
-            buffer: spare.pop().unwrap_or_else(|| vec![0; WINDOW as usize + ALIGNMENT]),
+            buffer: spare.pop().unwrap_or_default(),
+            len: self.window_len as usize,
             filled: Vec::new(),
         });
         window.bytes()[at..][..part.len()].copy_from_slice(part);
@@ -90,12 +132,7 @@ impl DirectWriter {
             return Ok(());
         };
         drop(windows);
-        let written = match self.direct.write_all_at(window.bytes(), start) {
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                self.cached.write_all_at(window.bytes(), start)
-            }
-            written => written,
-        };
+        let written = write_aligned(&self.direct, &self.cached, window.bytes(), start);
         self.windows.lock().spare.push(window.buffer);
         written
     }

@@ -217,8 +217,8 @@ impl Pass<'_> {
         let (jobs, queued) = crossbeam_channel::bounded(QUEUED_JOBS);
         let (closed, to_place) = crossbeam_channel::bounded(1);
         let queued = Mutex::new(queued);
-        // One more than there are cores, since one is often waiting for the disk.
-        let workers = (rayon::current_num_threads() + 1)
+        // More than there are cores, since some are often waiting for the disk.
+        let workers = (rayon::current_num_threads() + 2)
             .min(8)
             .min(1 + needs.names as usize / 16 + (needs.bytes >> 20) as usize);
         let busy = std::thread::scope(|scope| {

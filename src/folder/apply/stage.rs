@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::assemble::Assembly;
 use super::batch::{Action, Batch, Change, Site};
+use super::direct;
 use super::heritage::Heritage;
 use super::layout::{Origin, Segment};
 use super::setback::{Setback, Setbacks};
@@ -257,8 +258,9 @@ struct Target<'a> {
 
 impl Target<'_> {
     fn write(&self, bytes: &[u8]) -> io::Result<Fingerprint> {
-        let mut file = self.dir.create_file(self.name, self.mode)?;
-        self.or_remove(file.write_all(bytes).and_then(|()| self.set_attributes(&file)))
+        let file = self.dir.create_file(self.name, self.mode)?;
+        let written = direct::write_whole(&file, bytes, || self.dir.open_direct(self.name));
+        self.or_remove(written.and_then(|()| self.set_attributes(&file)))
     }
 
     fn adopt(&self, assembly: &Assembly) -> io::Result<Fingerprint> {
