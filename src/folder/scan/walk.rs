@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::{ControlFlow, RangeInclusive};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{LazyLock, OnceLock};
 
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
@@ -26,6 +26,13 @@ use crate::{Error, Result};
 const SLICE: usize = 256;
 /// A thread holds a directory and a file open. The rest is left for a second scan and all else.
 const DESCRIPTORS_PER_THREAD: usize = 16;
+
+/// Twice as many threads as cores, since on a cold cache half of them wait for the disk.
+static POOL: LazyLock<Option<rayon::ThreadPool>> = LazyLock::new(|| {
+    let threads =
+        (sys::descriptor_limit() / DESCRIPTORS_PER_THREAD).clamp(1, 2 * rayon::current_num_threads());
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok()
+});
 
 pub enum Report {
     Findings(Findings),
@@ -78,9 +85,7 @@ impl<'a> Walker<'a> {
     }
 
     pub fn run(self, root: Task) -> Result<(Vec<Problem>, Option<Timestamp>)> {
-        let threads = (sys::descriptor_limit() / DESCRIPTORS_PER_THREAD).max(1);
-        let smaller_pool = || rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok();
-        match (threads < rayon::current_num_threads()).then(smaller_pool).flatten() {
+        match &*POOL {
             Some(pool) => pool.scope(|scope| self.spawn(scope, root)),
             None => rayon::scope(|scope| self.spawn(scope, root)),
         }
