@@ -103,8 +103,14 @@ fn an_edit_under_the_apply_that_keeps_size_and_mtime_survives() {
         };
         if after_the_look {
             // Only the ctime could tell, and the rename changes that too. History is the safety net.
-            sync_meddling(pair, |call| call.renames(&b.at("f")), edit).ok();
-            assert!(world.folder("b/.puente/history").files().values().any(|kept| kept == b"from b"));
+            // A file that was scanned within a tick of its last write is read again, and that makes a conflict.
+            let run = sync_meddling(pair, |call| call.renames(&b.at("f")), edit);
+            if run.code == Some(1) {
+                assert_eq!(b.versions("f"), ["from a", "from b"]);
+            } else {
+                run.ok();
+                assert!(world.folder("b/.puente/history").files().values().any(|kept| kept == b"from b"));
+            }
         } else {
             sync_meddling(pair, |call| call.changes(&b.at(".puente/stage")), edit).exits(1);
             assert_eq!(b.versions("f"), ["from a", "from b"]);
