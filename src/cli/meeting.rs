@@ -13,11 +13,12 @@ use crate::error::{Doing, shown};
 use crate::folder::supply::Supplier;
 use crate::folder::{Folder, Progress, Rules, Work, joined};
 use crate::ledger::Tree;
-use crate::replica::identity::{Identity, PublicId};
+use crate::replica::identity::PublicId;
+use crate::replica::peers::Peer;
 use crate::replica::{Held, Replica, check_apart, secret_dirs};
 use crate::session::stream::Stream;
 use crate::session::{self, Comparison, Options, Party, Report};
-use crate::transport::{Address, Target, dial, dial_any, pipe};
+use crate::transport::{Address, dial_any, pipe, reach};
 use crate::{Error, Result};
 
 /// Both folders are ready, and stay locked until this is used or dropped.
@@ -50,7 +51,7 @@ enum Far {
     Near(Near),
     /// Served by another process, which is called in the name of this replica.
     Served(Control, Replica),
-    Network(Identity, Target),
+    Network(Replica, Box<Peer>),
     Connected(Stream),
 }
 
@@ -82,9 +83,10 @@ impl Meeting {
     pub fn by(context: &Context<'_>, here: &Path, route: Route) -> Result<Self, Stop> {
         match route {
             Route::Directory(there) => Self::local(context, here, &there),
-            Route::Peer { id, addresses } => {
-                Self::with_peer(context, &Replica::at(here)?, Target::new(id, addresses))
-            }
+            Route::Peer(peer) => Self::with_peer(context, &Replica::at(here)?, peer),
+            Route::DropBox(_) => Err(Failure::new("a drop box holds no folder to look at")
+                .hint("`puente sync` exchanges changes through it")
+                .into()),
             Route::Address(address) => Self::at_address(context, &Replica::at(here)?, &address),
         }
     }
@@ -127,9 +129,9 @@ impl Meeting {
     }
 
     /// The call is put off, so that the scan can run during the handshake.
-    fn with_peer(context: &Context<'_>, replica: &Replica, target: Target) -> Result<Self, Stop> {
-        let (here, id) = (Near::Replica(context.hold(replica)?), target.id);
-        Ok(Self::new(here, Far::Network(replica.identity()?, target), Some(id), id.to_string())?)
+    fn with_peer(context: &Context<'_>, replica: &Replica, peer: Box<Peer>) -> Result<Self, Stop> {
+        let (here, id) = (Near::Replica(context.hold(replica)?), peer.id);
+        Ok(Self::new(here, Far::Network(replica.clone(), peer), Some(id), id.to_string())?)
     }
 
     /// The call comes first, since only it tells which peer this is.
@@ -173,7 +175,9 @@ impl Meeting {
         let party =
             Party { folder: here.folder(), rules: &rules, progress: context.progress, peer: &peer.name };
         let options = Options { push_only: options.push_only || peer.read_only, ..options };
-        context.with_progress(|| there.converse(&here, |connect| session::call(&party, options, connect)))
+        context.with_progress(|| {
+            there.converse(&here, context.progress, |connect| session::call(&party, options, connect))
+        })
     }
 
     /// The other side stays within reach while `then` runs.
@@ -191,7 +195,9 @@ impl Meeting {
                 let other = Party { folder: there.folder(), rules: &there.rules()?, ..party };
                 Ok(session::compare_folders(&party, &other, then)?)
             }
-            there => there.converse(&here, |connect| session::compare(&party, connect, then)),
+            there => {
+                there.converse(&here, context.progress, |connect| session::compare(&party, connect, then))
+            }
         })
     }
 
@@ -206,21 +212,28 @@ impl Meeting {
         let party = Party { folder, rules, progress, peer: &peer.name };
         let then =
             |other: &Comparison<'_>| borrow(&folder.work(rules, progress)?, other.there, other.supplier());
-        context.with_progress(|| there.converse(&here, |connect| session::compare(&party, connect, then)?))
+        context.with_progress(|| {
+            there.converse(&here, context.progress, |connect| session::compare(&party, connect, then)?)
+        })
     }
 }
 
-type Connect = Box<dyn FnOnce() -> Result<Stream>>;
+type Connect<'a> = Box<dyn FnOnce() -> Result<Stream> + 'a>;
 
 impl Far {
     /// Runs the calling side of a session, which is told how to reach this one.
-    fn converse<T>(self, caller: &Near, call: impl FnOnce(Connect) -> Result<T>) -> Result<T, Failure> {
-        let connect: Connect = match self {
+    fn converse<T>(
+        self,
+        caller: &Near,
+        progress: &Progress,
+        call: impl FnOnce(Connect<'_>) -> Result<T>,
+    ) -> Result<T, Failure> {
+        let connect: Connect<'_> = match self {
             Self::Near(there) => return answer_in_process(there, caller, call),
             Self::Served(control, caller) => {
                 Box::new(move || control.session(caller.id(), caller.name()).map_err(Error::Disconnected))
             }
-            Self::Network(identity, target) => Box::new(move || Ok(dial(&identity, &target)?.stream)),
+            Self::Network(caller, peer) => Box::new(move || reach(&caller, &peer, progress)),
             Self::Connected(stream) => Box::new(|| Ok(stream)),
         };
         Ok(call(connect)?)
@@ -230,7 +243,7 @@ impl Far {
 fn answer_in_process<T>(
     there: Near,
     caller: &Near,
-    call: impl FnOnce(Connect) -> Result<T>,
+    call: impl FnOnce(Connect<'_>) -> Result<T>,
 ) -> Result<T, Failure> {
     let ((ours, theirs), progress) = (pipe::pair(), &Progress::default());
     thread::scope(|scope| {

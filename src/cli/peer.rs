@@ -7,8 +7,6 @@ use serde_json::{Value, json};
 use super::route::{self, Route};
 use super::{Context, Exit, Failure, Outcome, retire, text};
 use crate::daemon::Control;
-use crate::dag::printable;
-use crate::error::shown;
 use crate::replica::contact::{Contact, Contacts};
 use crate::replica::identity::PublicId;
 use crate::replica::peers::{Clash, Location, Peer};
@@ -167,10 +165,7 @@ fn list(context: &Context<'_>, replica: &Replica, json: bool) -> Result<(), Fail
 }
 
 pub fn describe(location: &Location) -> String {
-    match location {
-        Location::Addresses(addresses) => printable(addresses.join(", ").as_bytes()),
-        Location::Directory(path) => shown(path),
-    }
+    location.to_string()
 }
 
 pub fn to_json(peer: &Peer, contacts: &Contacts) -> Value {
@@ -181,13 +176,16 @@ pub fn to_json(peer: &Peer, contacts: &Contacts) -> Value {
         "read_only": peer.read_only,
         "addresses": [],
         "directory": null,
+        "location": peer.location.as_ref().map(describe),
         "last_success": last_success,
         "last_error": last_error,
     });
     match &peer.location {
-        Some(Location::Addresses(addresses)) => entry["addresses"] = json!(addresses),
+        Some(Location::Addresses(addresses) | Location::Proxied { addresses, .. }) => {
+            entry["addresses"] = json!(addresses)
+        }
         Some(Location::Directory(path)) => entry = text::with_path(entry, "directory", text::bytes_of(path)),
-        None => {}
+        _ => {}
     }
     entry
 }

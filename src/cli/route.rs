@@ -6,7 +6,6 @@ use std::path::PathBuf;
 
 use super::{Context, Failure};
 use crate::dag::printable;
-use crate::replica::identity::PublicId;
 use crate::replica::peers::{Location, Peer, Peers};
 use crate::transport::Address;
 
@@ -21,12 +20,12 @@ PEER is the first of these that fits:
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Route {
     Directory(PathBuf),
-    Peer {
-        id: PublicId,
-        addresses: Vec<Address>,
-    },
+    /// To a listed peer on another machine, by whatever path it has.
+    Peer(Box<Peer>),
     /// To whichever trusted replica is served there.
     Address(Address),
+    /// To whoever shares the drop box with this URL.
+    DropBox(String),
 }
 
 impl Route {
@@ -40,9 +39,8 @@ impl Route {
     pub fn to(peer: &Peer) -> Result<Self, Failure> {
         match &peer.location {
             Some(Location::Directory(path)) => Ok(Self::Directory(path.clone())),
-            Some(Location::Addresses(addresses)) => {
-                Ok(Self::Peer { id: peer.id, addresses: parse_addresses(addresses)? })
-            }
+            Some(Location::DropBox(url)) => Ok(Self::DropBox(url.clone())),
+            Some(_) => Ok(Self::Peer(peer.clone().into())),
             None => {
                 Err(Failure::new(format!("the peer {} has no address, so it can only call us", peer.name))
                     .hint(format!("give it one with `puente peer add {} {} HOST:PORT`", peer.name, peer.id)))
@@ -63,7 +61,7 @@ impl Route {
             }
             Form::Directory => Ok(Some(Self::Directory(path))),
             Form::Ssh => Err(unsupported("syncing over ssh")),
-            Form::DropBox => Err(unsupported("a drop box")),
+            Form::DropBox => Ok(Some(Self::DropBox(word.to_string_lossy().into_owned()))),
             Form::Name => Ok(None),
         }
     }

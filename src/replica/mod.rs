@@ -5,6 +5,7 @@ mod config;
 pub mod contact;
 pub mod identity;
 mod init;
+mod location;
 pub mod peers;
 mod state_dir;
 pub mod ticket;

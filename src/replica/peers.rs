@@ -1,7 +1,7 @@
 //! Whom a replica trusts, and whom it has invited. Both are in one file, so that a ticket is spent and
 //! its bearer trusted in one step.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::card::plain_name;
 use super::identity::PublicId;
 use super::init::free_name;
-use super::state_dir::{Flush, any_path};
+pub use super::location::{Location, SshLocation};
+use super::state_dir::Flush;
 use super::ticket::Secret;
 use super::{Replica, check_apart};
 use crate::{Error, Result};
@@ -27,13 +28,6 @@ pub struct Peer {
     pub read_only: bool,
     /// A peer without one can only call us.
     pub location: Option<Location>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Location {
-    Addresses(Vec<String>),
-    Directory(#[serde(with = "any_path")] PathBuf),
 }
 
 /// A ticket that is still out. Whoever reads this cannot use it.

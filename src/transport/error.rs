@@ -3,12 +3,14 @@
 use std::net::SocketAddr;
 use std::{fmt, io};
 
-use super::{Address, HANDSHAKE_TIMEOUT, SILENCE_LIMIT};
+use super::{Address, HANDSHAKE_TIMEOUT, InvalidAddress, SILENCE_LIMIT};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TransportError {
     #[error("the peer has no address")]
     NoAddress,
+    #[error(transparent)]
+    BadAddress(#[from] InvalidAddress),
     /// One failure for each address, the most telling first.
     #[error("{}", Each(.0))]
     Dial(Vec<(Address, Failure)>),
@@ -21,7 +23,7 @@ impl TransportError {
     pub fn failure(&self) -> Option<&Failure> {
         match self {
             Self::Dial(failures) => failures.first().map(|(_, failure)| failure),
-            Self::NoAddress | Self::Listen { .. } => None,
+            _ => None,
         }
     }
 
@@ -34,6 +36,7 @@ impl TransportError {
     pub fn hint(&self) -> &'static str {
         match self {
             Self::NoAddress => "give it one with `puente peer add NAME ID HOST:PORT`",
+            Self::BadAddress(_) => "correct it with `puente peer add NAME ID HOST:PORT`",
             Self::Dial(_) => self.failure().unwrap_or(&Failure::Silent).hint(),
             Self::Listen { source, .. } if source.kind() == io::ErrorKind::AddrInUse => {
                 "one `puente serve` can take several folders; or choose another port with --listen"

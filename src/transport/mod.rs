@@ -14,6 +14,7 @@ mod gate;
 mod listener;
 pub mod pipe;
 mod quic;
+mod reach;
 mod tcp;
 mod tls;
 
@@ -22,6 +23,7 @@ pub use dial::{Dialed, Protocol, Target, dial, dial_any};
 pub use error::{Failure, TransportError};
 pub use gate::{Incoming, Limits};
 pub use listener::Listener;
+pub use reach::{is_reachable, reach};
 pub use tls::Purpose;
 
 /// Time for four tries at a first packet, or for a handshake with a loss in it over a satellite.
