@@ -1,7 +1,7 @@
 //! The checkout in the store. A directory's records are packed into pages by name key, so that reading
 //! a folder is quick, and one change among a million siblings rewrites one page.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::ops::{ControlFlow, RangeInclusive};
 
 use super::record::Record;
@@ -97,21 +97,29 @@ pub fn beneath(
 #[derive(Default)]
 pub struct Finder {
     dir: RelPath,
-    pages: HashMap<u64, Records>,
+    /// By their lowest keys.
+    pages: BTreeMap<u64, Records>,
 }
 
 impl Finder {
     /// `rows` must be the same at each call.
     pub fn find(&mut self, rows: &impl Rows, dir: &RelPath, name: &Name) -> Result<Option<&Record>> {
         if self.dir != *dir || self.pages.len() > 128 {
-            *self = Self { dir: dir.clone(), pages: HashMap::new() };
+            *self = Self { dir: dir.clone(), pages: BTreeMap::new() };
         }
-        let lowest = page_for(rows, dir, name.key())?;
-        let records = match self.pages.entry(lowest) {
-            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
-            std::collections::hash_map::Entry::Vacant(new) => new.insert(page(rows, dir, lowest)?),
-        };
-        Ok(records.binary_search_by(|(other, _)| other.cmp(name)).ok().map(|index| &records[index].1))
+        let key = name.key();
+        if self.at_hand(key, name).is_none() {
+            let lowest = page_for(rows, dir, key)?;
+            if let btree_map::Entry::Vacant(unread) = self.pages.entry(lowest) {
+                unread.insert(page(rows, dir, lowest)?);
+            }
+        }
+        Ok(self.at_hand(key, name))
+    }
+
+    fn at_hand(&self, key: u64, name: &Name) -> Option<&Record> {
+        let (_, records) = self.pages.range(..=key).next_back()?;
+        records.binary_search_by(|(other, _)| other.cmp(name)).ok().map(|index| &records[index].1)
     }
 }
 

@@ -33,6 +33,7 @@ pub struct Progress {
     total_bytes: AtomicU64,
     cancelled: AtomicBool,
     interrupted: AtomicBool,
+    awaited: AtomicBool,
 }
 
 impl Progress {
@@ -62,6 +63,15 @@ impl Progress {
             bytes: self.bytes.load(Relaxed),
             total_bytes: self.total_bytes.load(Relaxed),
         }
+    }
+
+    /// Says that a slow link stands idle until the scan has something to offer.
+    pub fn hurry(&self) {
+        self.awaited.store(true, Relaxed);
+    }
+
+    pub fn is_hurried(&self) -> bool {
+        self.awaited.load(Relaxed)
     }
 
     /// The work stops at its next safe point, with [`Error::Cancelled`].

@@ -64,6 +64,11 @@ pub trait Supplier: Sync {
     /// Whether sending bytes is cheaper than working out a delta.
     fn is_local(&self) -> bool;
 
+    /// Whether that is so for small files, at least for now.
+    fn has_ample_link(&self) -> bool {
+        false
+    }
+
     /// Says about how much will be asked for, so that the peer can show the time left.
     fn announce(&self, _bytes: u64) -> Result<()> {
         Ok(())

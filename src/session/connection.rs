@@ -3,7 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -15,7 +15,7 @@ use super::gather::PartSource;
 use super::message::{Done, Failure, Message, Note, Offer, Open, PROTOCOL, Part, Want};
 use super::provider::{Task, provide};
 use super::stall::Stall;
-use super::stream::Stream;
+use super::stream::{Capacity, Stream};
 use crate::dag::cbor::Reader;
 use crate::dag::{Cbor, Invalid, printable};
 use crate::folder::supply::{Request, Supplier};
@@ -35,6 +35,8 @@ const MAX_QUOTED: usize = 1024;
 const NOTES_PER_MESSAGE: usize = 256;
 /// Less than this is across before anyone has read a progress bar.
 const WORTH_ANNOUNCING: u64 = 256 << 10;
+/// A link that has carried this much without filling up is not just unmeasured.
+const PROOF_OF_ROOM: u64 = 16 << 20;
 /// How long the peer has to end its stream once we have ended ours, and once we have failed.
 const GRACE: Duration = Duration::from_secs(30);
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(2);
@@ -64,6 +66,8 @@ pub(super) struct Shared {
     pub waiting: AtomicU64,
     /// Our requests for content that have no answer yet.
     unanswered: AtomicU64,
+    /// What the peer last said of its link.
+    ample: AtomicBool,
     notes: Mutex<Vec<Note>>,
     /// Why the reader or the provider stopped.
     failure: Mutex<Option<Error>>,
@@ -72,6 +76,10 @@ pub(super) struct Shared {
 impl Shared {
     pub fn send(&self, frame: Vec<u8>) -> Result<()> {
         self.writer.send(frame).map_err(Error::Disconnected)
+    }
+
+    pub fn has_ample_link(&self) -> bool {
+        self.writer.bytes_sent() > PROOF_OF_ROOM && self.writer.capacity().is_ample()
     }
 
     fn fail(&self, error: Error) {
@@ -110,16 +118,20 @@ pub fn run<T>(
     let Stream { source, sink, cut, handshake_round_trips } = stream;
     let reader = FrameReader::new(source);
     let received = reader.bytes_received();
-    let (nodes_sent, nodes_received, waiting, unanswered, notes, failure) = Default::default();
+    let (nodes_sent, nodes_received, waiting, unanswered, ample, notes, failure) = Default::default();
     let shared = &Shared {
         writer: FrameWriter::new(sink),
         nodes_sent,
         nodes_received,
         waiting,
         unanswered,
+        ample,
         notes,
         failure,
     };
+    if shared.writer.capacity() != Capacity::Unlimited {
+        progress.hurry();
+    }
     let (to_control, control) = crossbeam_channel::bounded(4);
     let (to_answers, answers) = crossbeam_channel::bounded(2);
     let (tasks, to_do) = crossbeam_channel::unbounded();
@@ -269,6 +281,7 @@ impl Routes<'_> {
                     }
                 }
                 (true, Message::Expect(bytes)) => self.progress.expect(bytes),
+                (true, Message::Ample(ample)) => self.shared.ample.store(ample, Relaxed),
                 (true, Message::Failed(failure)) => return Err(failure.into()),
                 (true, control @ (Message::Open(_) | Message::Offer(_) | Message::Done(_))) => {
                     if matches!(control, Message::Done(_)) {
@@ -411,6 +424,10 @@ impl Supplier for Connection<'_> {
 
     fn is_local(&self) -> bool {
         self.local
+    }
+
+    fn has_ample_link(&self) -> bool {
+        self.shared.ample.load(Relaxed)
     }
 
     fn announce(&self, bytes: u64) -> Result<()> {

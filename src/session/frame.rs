@@ -21,7 +21,7 @@ use std::{mem, thread};
 use parking_lot::{Condvar, Mutex};
 
 use super::compression::{Coding, Compressor, Decompressor, damaged};
-use super::stream::Sink;
+use super::stream::{Capacity, Sink};
 
 /// Four times the largest pack of files.
 pub const MAX_FRAME: usize = 16 << 20;
@@ -52,6 +52,7 @@ struct Shared {
     queue: Mutex<Queue>,
     changed: Condvar,
     sent: AtomicU64,
+    capacity: Mutex<Capacity>,
 }
 
 struct Queue {
@@ -82,9 +83,15 @@ impl Queue {
 
 impl FrameWriter {
     pub fn new(sink: Box<dyn Sink>) -> Self {
+        let capacity = Mutex::new(sink.capacity());
         let queue =
             Queue { sink: Some(sink), frames: VecDeque::new(), bytes: 0, closed: false, outcome: None };
-        Self(Arc::new(Shared { queue: Mutex::new(queue), changed: Condvar::new(), sent: AtomicU64::new(0) }))
+        Self(Arc::new(Shared {
+            queue: Mutex::new(queue),
+            changed: Condvar::new(),
+            sent: AtomicU64::new(0),
+            capacity,
+        }))
     }
 
     /// Queues a frame, and waits while the queue is full. If the stream fails later, a later call says so.
@@ -144,6 +151,11 @@ impl FrameWriter {
         self.0.sent.load(Relaxed)
     }
 
+    /// What the link could carry when the last frame went out.
+    pub fn capacity(&self) -> Capacity {
+        *self.0.capacity.lock()
+    }
+
     fn close(&self) {
         let mut queue = self.0.queue.lock();
         queue.closed = true;
@@ -173,8 +185,9 @@ impl Shared {
                 self.transmit(&mut *sink, mem::take(&mut gathered))?;
                 continue;
             };
-            let is_long = frame.len() >= GATHER;
-            if compressible && let Some(level) = compressor.level_for(&frame, sink.capacity()) {
+            let (is_long, capacity) = (frame.len() >= GATHER, sink.capacity());
+            *self.capacity.lock() = capacity;
+            if compressible && let Some(level) = compressor.level_for(&frame, capacity) {
                 if is_long {
                     // What is ready does not wait for the compressor.
                     self.transmit(&mut *sink, mem::take(&mut gathered))?;

@@ -135,9 +135,11 @@ pub enum Message {
     Failed(Failure),
     /// About how many bytes of files will be asked for. It only feeds a progress bar.
     Expect(u64),
+    /// Whether its link has room to spare, so that small files are best asked for whole.
+    Ample(bool),
 }
 cbor_enum!(Message {
     0 => Hello(protocol), 1 => Open(open), 2 => Offer(offer), 3 => Part(part), 4 => Want(want),
     5 => Request(request), 6 => Answer, 7 => Notes(notes), 8 => Done(done), 9 => Failed(failure),
-    10 => Expect(bytes),
+    10 => Expect(bytes), 11 => Ample(ample),
 });

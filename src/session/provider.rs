@@ -44,7 +44,7 @@ pub(super) fn provide(
     progress: &Progress,
     tasks: Receiver<Task>,
 ) -> Result<()> {
-    let (mut files, mut substitute) = (Provider::default(), None);
+    let (mut files, mut substitute, mut ample) = (Provider::default(), None, false);
     let mut snapshot: Option<Arc<View>> = None;
     let mut send = |part: Part| {
         if let Part::Nodes(nodes) = &part {
@@ -68,6 +68,10 @@ pub(super) fn provide(
                 let mut frame = Message::Answer.encode();
                 let bytes = files.answer(substitute.as_deref().unwrap_or(folder), &request, &mut frame)?;
                 shared.send(frame)?;
+                if shared.has_ample_link() != ample {
+                    ample = !ample;
+                    shared.send(Message::Ample(ample).encode())?;
+                }
                 progress.advance(0, bytes);
                 shared.waiting.fetch_sub(weight, Relaxed);
             }

@@ -28,3 +28,10 @@ pub enum Capacity {
     BytesPerSecond(u64),
     Unknown,
 }
+
+impl Capacity {
+    /// Whether the link carries bytes faster than two cores could work out deltas of small files.
+    pub fn is_ample(self) -> bool {
+        matches!(self, Self::Unlimited | Self::BytesPerSecond(200_000_000..))
+    }
+}

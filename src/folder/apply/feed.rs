@@ -22,8 +22,9 @@ const GROUP_BYTES: u64 = 512 << 10;
 /// the next is staged.
 const BATCH_CHANGES: usize = 16 << 10;
 const BATCH_BYTES: u64 = 128 << 20;
-/// A batch may grow this much more to finish a new directory, which is then placed with one rename.
-const STRETCH: usize = 16;
+/// A batch may grow this far to finish a new directory, which is then placed with one rename.
+const STRETCHED_CHANGES: usize = 2 << 20;
+const STRETCHED_BYTES: u64 = 2 << 30;
 
 /// One request can hold only so much, so a conflict with more versions takes several passes.
 pub const MAX_FILES_PER_CHANGE: usize = 3;
@@ -40,10 +41,12 @@ pub struct Here {
     pub heritage: Arc<Heritage>,
 }
 
-/// A batch that takes no more changes. It is staged once `unfinished` has no senders.
-pub struct Closed {
-    pub batch: Arc<Batch>,
-    pub unfinished: Receiver<()>,
+/// What the placer hears of the batches.
+pub enum News {
+    /// The open one on this mount has grown so large that its files should start for the disk now.
+    Stretched(RelPath),
+    /// It takes no more changes, and is staged once `unfinished` has no senders.
+    Closed { batch: Arc<Batch>, unfinished: Receiver<()> },
 }
 
 struct Open {
@@ -67,7 +70,7 @@ pub struct Feed<'a> {
     stager: &'a Stager<'a>,
     occasion: &'a Occasion,
     jobs: Sender<Job>,
-    closed: Sender<Closed>,
+    news: Sender<News>,
     last_batch: u64,
     open: Option<Open>,
     group: Option<Gathering>,
@@ -80,13 +83,13 @@ impl<'a> Feed<'a> {
         stager: &'a Stager<'a>,
         occasion: &'a Occasion,
         jobs: Sender<Job>,
-        closed: Sender<Closed>,
+        news: Sender<News>,
         last_batch: u64,
     ) -> Self {
         // Each holds up to eight descriptors, and together they may take a quarter of the limit.
         let assemblies =
             crossbeam_channel::bounded((sys::descriptor_limit() / 32).clamp(MAX_FILES_PER_CHANGE, 64));
-        Self { stager, occasion, jobs, closed, last_batch, open: None, group: None, assemblies }
+        Self { stager, occasion, jobs, news, last_batch, open: None, group: None, assemblies }
     }
 
     /// The batch for the next change in `here`, and where in it `here` is hidden, if it is.
@@ -95,8 +98,10 @@ impl<'a> Feed<'a> {
         let hidden_in =
             |open: &Open| here.hidden.as_ref().filter(|(number, _)| *number == open.share.batch.id.number);
         if let Some(open) = &self.open {
-            let stretch = if hidden_in(open).is_some() && !entering { STRETCH } else { 1 };
-            let full = open.changes >= BATCH_CHANGES * stretch || open.bytes >= BATCH_BYTES * stretch as u64;
+            let full = match hidden_in(open).is_some() && !entering {
+                true => open.changes >= STRETCHED_CHANGES || open.bytes >= STRETCHED_BYTES,
+                false => open.changes >= BATCH_CHANGES || open.bytes >= BATCH_BYTES,
+            };
             if full || open.share.batch.id.mount != here.mount {
                 self.close()?;
             }
@@ -160,6 +165,10 @@ impl<'a> Feed<'a> {
         group.bytes = group.bytes.saturating_add(bytes);
         if let Some(open) = &mut self.open {
             (open.changes, open.bytes) = (open.changes + 1, open.bytes.saturating_add(bytes));
+            if open.changes > BATCH_CHANGES && open.changes % (BATCH_CHANGES / 2) == 0 {
+                // A placer that is busy is flushing already.
+                let _ = self.news.try_send(News::Stretched(here.mount.clone()));
+            }
         }
         if group.drafts.len() >= GROUP_CHANGES || group.bytes >= GROUP_BYTES {
             self.send_group()
@@ -195,8 +204,8 @@ impl<'a> Feed<'a> {
     pub fn close(&mut self) -> Result<()> {
         let sent = self.send_group();
         let Some(Open { share, unfinished, .. }) = self.open.take() else { return sent };
-        let closed = Closed { batch: share.batch.clone(), unfinished };
+        let closed = News::Closed { batch: share.batch.clone(), unfinished };
         drop(share);
-        sent.and(self.closed.send(closed).map_err(|_| Error::Cancelled))
+        sent.and(self.news.send(closed).map_err(|_| Error::Cancelled))
     }
 }

@@ -30,7 +30,7 @@ use parking_lot::Mutex;
 pub use place::Counts;
 pub(super) use tidy::{partial_name, recover};
 
-use self::feed::{Closed, Feed, Here};
+use self::feed::{Feed, Here, News};
 use self::heritage::Heritage;
 use self::needs::Needs;
 use self::place::Placed;
@@ -215,7 +215,7 @@ impl Pass<'_> {
         let stager =
             Stager { work, supplier: self.supplier, setbacks: Mutex::default(), failure: Mutex::default() };
         let (jobs, queued) = crossbeam_channel::bounded(QUEUED_JOBS);
-        let (closed, to_place) = crossbeam_channel::bounded(1);
+        let (news, to_place) = crossbeam_channel::bounded(1);
         let queued = Mutex::new(queued);
         // More than there are cores, since some are often waiting for the disk.
         let workers = (rayon::current_num_threads() + 2)
@@ -224,7 +224,7 @@ impl Pass<'_> {
         let busy = std::thread::scope(|scope| {
             (0..workers).for_each(|_| drop(scope.spawn(|| stager.work_on(&queued))));
             let placer = scope.spawn(|| place_all(&stager, to_place, placed));
-            let feed = Feed::new(&stager, self.occasion, jobs, closed, view.state.last_batch);
+            let feed = Feed::new(&stager, self.occasion, jobs, news, view.state.last_batch);
             let busy = self.walk(&stager, &view, setbacks, feed, touched, needs);
             joined(placer);
             busy
@@ -259,8 +259,16 @@ impl Pass<'_> {
 }
 
 /// Places each batch once it is staged. A batch that fails is left for recovery, with those after it.
-fn place_all(stager: &Stager<'_>, batches: Receiver<Closed>, placed: &mut Placed) {
-    for Closed { batch, unfinished } in batches {
+fn place_all(stager: &Stager<'_>, news: Receiver<News>, placed: &mut Placed) {
+    for news in news {
+        let (batch, unfinished) = match news {
+            News::Closed { batch, unfinished } => (batch, unfinished),
+            News::Stretched(mount) => {
+                // Through a handle of its own, so that the batch's flush still hears of a failed write.
+                let _ = stager.work.folder.root.descend(&mount).and_then(|dir| dir.sync_file_system());
+                continue;
+            }
+        };
         let _ = unfinished.recv();
         let flushed = Arc::into_inner(batch)
             .ok_or(Error::Cancelled)

@@ -103,6 +103,7 @@ impl<'a> Sources<'a> {
         let base = old_file(dir, item).filter(|(spot, old)| {
             worthwhile(*old)
                 && self.uses_delta(content)
+                && !self.stager.supplier.is_some_and(|supplier| supplier.has_ample_link())
                 && read_whole(self.stager.work, spot, *old, &mut bytes).is_ok()
         });
         piece.base = base.as_ref().map(|_| Signature::of(&bytes));

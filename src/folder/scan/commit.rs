@@ -26,6 +26,8 @@ const COMMIT_NAMES: usize = 8192;
 /// A long scan saves its work this often, for as long as nothing has gone, and a peer can then
 /// start on it. A shorter scan is over before a round of its own would pay.
 const SAVE_EVERY: Duration = Duration::from_secs(5);
+/// A first scan has no deletion or move to find, so it starts a slow link on its work this soon.
+const FIRST_SAVE: Duration = Duration::from_millis(250);
 
 pub struct Committer<'a> {
     work: &'a Work<'a>,
@@ -63,6 +65,7 @@ impl<'a> Committer<'a> {
         saved: &dyn Fn(),
         mut finish: impl FnMut() -> Result<()>,
     ) -> Result<()> {
+        let mut soon = if self.view.state.ledger.root.is_none() { FIRST_SAVE } else { SAVE_EVERY };
         while let Ok(first) = reports.recv() {
             let began = Instant::now();
             let ended = self.work.folder.store.write(Durability::Now, |txn, state| {
@@ -72,7 +75,8 @@ impl<'a> Committer<'a> {
                     if self.batch.names + self.batch.listings.len() >= COMMIT_NAMES {
                         self.commit(txn, state, &mut updates)?;
                     }
-                    if !self.indivisible && !self.turnover.any_gone() && began.elapsed() > SAVE_EVERY {
+                    let due = if self.work.progress.is_hurried() { soon } else { SAVE_EVERY };
+                    if !self.indivisible && !self.turnover.any_gone() && began.elapsed() > due {
                         ended = false;
                         break;
                     }
@@ -95,6 +99,7 @@ impl<'a> Committer<'a> {
                 sys::heap::trim();
                 return Ok(());
             }
+            soon = SAVE_EVERY.min(soon * 4);
             saved();
         }
         finish()

@@ -338,8 +338,12 @@ impl Dir {
         self.list(|name| names.push(name.to_vec())).map(|()| names)
     }
 
+    /// Reading through it leaves the atime alone where we have that right, which saves writing the inode.
     pub fn open_file(&self, name: &[u8]) -> io::Result<File> {
-        Ok(fs::openat(self, name, OPEN_FILE, Mode::empty())?.into())
+        match fs::openat(self, name, OPEN_FILE | OFlags::NOATIME, Mode::empty()) {
+            Err(Errno::PERM) => Ok(fs::openat(self, name, OPEN_FILE, Mode::empty())?.into()),
+            opened => Ok(opened?.into()),
+        }
     }
 
     /// Opens a private file for reading and writing, making it if need be.
