@@ -226,6 +226,7 @@ fn messages(state: &State, memory: &Memory) -> Vec<Sample> {
         ("message.mass-delete", Message::Failed(mass_delete)),
         ("message.failed", Message::Failed(Failure::Other("the disk is full".into()))),
         ("message.expect", Message::Expect(1 << 30)),
+        ("message.ample", Message::Ample(true)),
     ];
     messages.into_iter().map(|(name, message)| sample(name, message)).collect()
 }
