@@ -5,7 +5,7 @@ default:
 # Check formatting and lints.
 check:
     cargo fmt --check
-    cargo clippy --all-targets -- -D warnings
+    cargo clippy --all-targets --test servers -- -D warnings
 
 # Run the tests, or those whose names hold a word.
 test *args:
@@ -18,6 +18,10 @@ soak histories="1000000" on="model_disks":
 # Run the tests that mount disks, with sudo. docs/safety.md lists the programs that they need.
 test-root *args:
     .ci/test-root {{ args }}
+
+# Run the tests against real servers, with sudo. .ci/run lists the programs that they need.
+test-servers *args:
+    .ci/test-servers {{ args }}
 
 # Time chunking, hashing, scan, merge and a whole sync.
 bench *args:
