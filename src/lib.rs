@@ -8,6 +8,7 @@ pub mod daemon;
 pub mod dag;
 pub mod error;
 pub mod folder;
+pub mod gossip;
 pub mod ledger;
 pub mod replica;
 pub mod session;

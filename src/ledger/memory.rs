@@ -6,6 +6,7 @@ use super::position::Position;
 use super::tree::{Nodes, Storage};
 use crate::Result;
 use crate::causal::{Commit, Commits, Dot};
+use crate::gossip::{Board, Post, Posts, Slot, Topic};
 
 /// For driving the ledger without a disk: simulations, fuzzing and benchmarks.
 #[derive(Clone, Debug, Default)]
@@ -13,6 +14,7 @@ pub struct Memory {
     pub nodes: BTreeMap<Position, Vec<u8>>,
     pub commits: BTreeMap<Dot, Commit>,
     pub touched: BTreeSet<Position>,
+    pub posts: BTreeMap<Slot, Post>,
 }
 
 impl Nodes for Memory {
@@ -24,6 +26,23 @@ impl Nodes for Memory {
 impl Commits for Memory {
     fn commit(&self, dot: Dot) -> Result<Option<Commit>> {
         Ok(self.commits.get(&dot).cloned())
+    }
+}
+
+impl Posts for Memory {
+    fn post(&self, slot: &Slot) -> Result<Option<Post>> {
+        Ok(self.posts.get(slot).cloned())
+    }
+
+    fn each_post(&self, topic: Topic, visit: &mut dyn FnMut(Post) -> Result<()>) -> Result<()> {
+        self.posts.values().filter(|post| post.slot.topic == topic).cloned().try_for_each(visit)
+    }
+}
+
+impl Board for Memory {
+    fn put_post(&mut self, post: &Post) -> Result<()> {
+        self.posts.insert(post.slot.clone(), post.clone());
+        Ok(())
     }
 }
 
@@ -47,7 +66,7 @@ impl Storage for Memory {
     }
 
     fn clear_ledger(&mut self) -> Result<()> {
-        *self = Self::default();
+        *self = Self { posts: std::mem::take(&mut self.posts), ..Self::default() };
         Ok(())
     }
 }

@@ -29,15 +29,17 @@ pub use write::Edits;
 use crate::causal::{Commits, Lineage, Member, Members, Vector, WriterId};
 use crate::dag::cbor::cbor_struct;
 use crate::dag::{Domain, Hash};
+use crate::gossip::Gossip;
 
-/// The top of a ledger. Its nodes and commits are in a [`Storage`].
+/// The top of a ledger. Its nodes, commits and posts are in a [`Storage`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ledger {
     pub root: Option<Link>,
     pub vector: Vector,
     pub members: Members,
+    pub gossip: Gossip,
 }
-cbor_struct!(Ledger { root, vector, members });
+cbor_struct!(Ledger { root, vector, members, gossip });
 
 impl Ledger {
     pub fn state_hash(&self) -> Hash {

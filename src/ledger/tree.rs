@@ -8,6 +8,7 @@ use super::position::{FAN_OUT, Position};
 use crate::causal::{Commit, Commits};
 use crate::dag::cbor::Writer;
 use crate::dag::{Cbor, Domain, Hash, Name};
+use crate::gossip::Board;
 use crate::{Error, Result};
 
 /// Encoded nodes, by position.
@@ -31,7 +32,7 @@ pub trait Nodes {
 }
 
 /// Where a ledger is kept. The caller makes a whole change one transaction.
-pub trait Storage: Nodes + Commits {
+pub trait Storage: Nodes + Commits + Board {
     fn put_node(&mut self, at: &Position, bytes: Option<&[u8]>) -> Result<()>;
     fn put_commit(&mut self, commit: &Commit) -> Result<()>;
     /// Notes that entries at this position have changed.

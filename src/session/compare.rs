@@ -7,6 +7,7 @@ use super::Party;
 use super::connection::Connection;
 use super::gather::{Need, gather};
 use super::message::{Done, Message, Note, Offer};
+use super::offer::Push;
 use super::provider::Task;
 use crate::dag::{RelPath, digest_bytes};
 use crate::folder::conflict::conflicts;
@@ -103,6 +104,7 @@ impl<'a> Look<'a> {
         let (root, vector, conflicts) =
             (ledger.state_hash(), self.offer.vector.clone(), ledger.tally().conflicts);
         Ok(Done {
+            posts: Vec::new(),
             root,
             vector,
             covers,
@@ -221,7 +223,7 @@ impl<'a> Look<'a> {
         connection.send(&Message::Offer(self.offer.clone()))?;
         let theirs = connection.offer()?;
         connection.send(&Message::Done(self.done(&theirs)?))?;
-        connection.assign(Task::Push { vector: theirs.vector, with_members: false });
+        connection.assign(Task::Push(Push { vector: theirs.vector, ..Push::default() }));
         connection.done().map(drop)
     }
 }

@@ -3,18 +3,20 @@
 
 use std::collections::BTreeMap;
 
+use super::hearsay::Hearsay;
 use super::message::{Done, Offer, Part, Want};
 use super::offer::{MAX_WANTS, Served};
 use super::spool::Spool;
 use crate::causal::{Author, Commit, Dot, Member, Unconnected, Vector, WriterId};
-use crate::dag::{Domain, Hash, Invalid};
+use crate::dag::{Cbor, Domain, Hash, Invalid};
 use crate::error::Doing;
+use crate::gossip::Posts;
 use crate::ledger::{Ledger, Link, Node, Nodes, Position, Snapshot, Storage, Tally, Tree, descend};
 use crate::{Error, Result};
 
 /// The most names in a ledger, tombstones included: fifty times the largest folders in use.
 pub const MAX_ENTRIES: u64 = 1 << 28;
-/// The most memory for commits, members and the positions of nodes that are still to come.
+/// The most memory for commits, gossip and the positions of nodes that are still to come.
 const MAX_HELD_BYTES: usize = 256 << 20;
 /// About what one of those takes, apart from its path or name.
 const HELD_BYTES: usize = 160;
@@ -48,12 +50,14 @@ impl Need {
 /// A peer's snapshot. The nodes that it shares with ours are read from ours.
 pub struct Gathered<'a> {
     ours: &'a dyn Nodes,
+    our_posts: &'a dyn Posts,
     offer: &'a Offer,
     root: Option<Link>,
     need: Need,
     spool: Spool,
     commits: BTreeMap<Dot, Commit>,
     members: BTreeMap<WriterId, Member>,
+    pub(super) hearsay: Hearsay,
     /// The nodes that are still to come, each with what its parent says of it.
     expected: BTreeMap<Position, (Hash, Option<Tally>)>,
     held_bytes: usize,
@@ -66,15 +70,17 @@ pub fn gather<'a>(
     spool: Spool,
     source: &mut dyn PartSource,
 ) -> Result<Gathered<'a>> {
-    let (commits, members, expected) = Default::default();
+    let (commits, members, hearsay, expected) = Default::default();
     let mut gathered = Gathered {
         ours: ours.nodes,
+        our_posts: ours.posts,
         offer,
         root: offer.link(),
         need,
         spool,
         commits,
         members,
+        hearsay,
         expected,
         held_bytes: 0,
     };
@@ -82,6 +88,10 @@ pub fn gather<'a>(
         gathered.expect(Position::ROOT, root.state, None)?;
     }
     gathered.receive(source)?;
+    for posts in Vec::from_iter(gathered.hearsay.awaited.clone()).chunks(MAX_WANTS) {
+        source.want(Want { posts: posts.to_vec(), ..Want::default() })?;
+        gathered.receive(source)?;
+    }
     let mut asked = Vec::new();
     while need == Need::Everything
         && let Err(Unconnected(writer)) =
@@ -91,13 +101,13 @@ pub fn gather<'a>(
             return Err(Error::protocol("its commits do not connect to a known one"));
         }
         asked.push(writer);
-        source.want(Want { writers: vec![writer], nodes: Vec::new() })?;
+        source.want(Want { writers: vec![writer], ..Want::default() })?;
         gathered.receive(source)?;
     }
     while !gathered.expected.is_empty() {
         let level: Vec<Position> = gathered.expected.keys().cloned().collect();
         for nodes in gathered.wants(&level)?.chunks(MAX_WANTS) {
-            source.want(Want { writers: Vec::new(), nodes: nodes.to_vec() })?;
+            source.want(Want { nodes: nodes.to_vec(), ..Want::default() })?;
             gathered.receive(source)?;
         }
         if level.iter().any(|at| gathered.expected.contains_key(at)) {
@@ -138,6 +148,14 @@ impl Gathered<'_> {
                 Part::Nodes(nodes) => {
                     nodes.iter().try_for_each(|(at, bytes)| self.receive_node(at, bytes))?
                 }
+                Part::Posts(posts) => posts.into_iter().try_for_each(|post| {
+                    self.hold(post.encode().len())?;
+                    self.hearsay.note_post(self.our_posts, post)
+                })?,
+                Part::Headings(headings) => headings.iter().try_for_each(|heading| {
+                    self.hold(heading.slot.subject.len())?;
+                    self.hearsay.note_heading(self.our_posts, heading)
+                })?,
                 Part::End => return Ok(()),
             }
         }
@@ -204,6 +222,7 @@ impl Gathered<'_> {
         for (writer, member) in &self.members {
             ledger.learn(storage, *writer, member)?;
         }
+        self.hearsay.absorb(storage, &mut ledger.gossip)?;
         acknowledge(storage, ledger, me.writer, &me.name, &Vector::default())?;
         acknowledge(storage, ledger, *writer, name, vector).map(|()| forks)
     }

@@ -7,6 +7,7 @@ use crate::folder::apply::Counts;
 use crate::folder::pending::Pending;
 use crate::folder::supply::Request;
 use crate::folder::{Notice, Problem};
+use crate::gossip::{Heading, Post, Slot, Sums};
 use crate::ledger::{Position, Version};
 
 pub const PROTOCOL: u64 = 1;
@@ -46,6 +47,8 @@ pub struct Offer {
     pub vector: Vector,
     /// The hash of its members.
     pub gossip: Hash,
+    /// The sums of its posts.
+    pub topics: Sums,
     /// Whether it has ever synced.
     pub met: bool,
     /// Whether it has nothing to apply, to acknowledge or to collect.
@@ -55,7 +58,7 @@ pub struct Offer {
     /// Whether this is only what its scan has saved so far. It then takes nothing.
     pub scanning: bool,
 }
-cbor_struct!(Offer { writer, name, root, vector, gossip, met, settled, takes, scanning });
+cbor_struct!(Offer { writer, name, root, vector, gossip, topics, met, settled, takes, scanning });
 
 /// Some of a snapshot. A run of parts ends with `End`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,8 +68,11 @@ pub enum Part {
     /// Encoded nodes, parents first.
     Nodes(Vec<(Position, Vec<u8>)>),
     End,
+    Posts(Vec<Post>),
+    /// Posts that are sent only if they are asked for.
+    Headings(Vec<Heading>),
 }
-cbor_enum!(Part { 0 => Commits(commits), 1 => Members(members), 2 => Nodes(nodes), 3 => End });
+cbor_enum!(Part { 0 => Commits(commits), 1 => Members(members), 2 => Nodes(nodes), 3 => End, 4 => Posts(posts), 5 => Headings(headings) });
 
 /// Asks for more of a snapshot.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -75,8 +81,9 @@ pub struct Want {
     pub writers: Vec<WriterId>,
     /// Each node that exists at one of these positions, with its whole subtree if the flag is set.
     pub nodes: Vec<(Position, bool)>,
+    pub posts: Vec<Slot>,
 }
-cbor_struct!(Want { writers, nodes });
+cbor_struct!(Want { writers, nodes, posts });
 
 /// Something for the other side to show its user.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,8 +116,10 @@ pub struct Done {
     pub lacking: bool,
     /// How many times it waited for an answer.
     pub round_trips: u64,
+    /// Its own posts that the other has not heard.
+    pub posts: Vec<Post>,
 }
-cbor_struct!(Done { root, vector, covers, counts, conflicts, stale, lacking, round_trips });
+cbor_struct!(Done { root, vector, covers, counts, conflicts, stale, lacking, round_trips, posts });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {

@@ -6,6 +6,7 @@ mod compression;
 mod connection;
 pub mod frame;
 pub mod gather;
+mod hearsay;
 pub mod message;
 pub mod offer;
 mod provider;

@@ -1,8 +1,12 @@
 //! What two offers mean, and serving a snapshot. No I/O.
 
+use std::collections::BTreeSet;
+
+use super::hearsay;
 use super::message::{Offer, Part, Root, Want};
 use crate::causal::{Author, Commits, Vector};
 use crate::dag::{Cbor, Domain};
+use crate::gossip::{Posts, Topic};
 use crate::ledger::{Ledger, Link, Node, Nodes, Position, descend};
 use crate::{Error, Result};
 
@@ -10,7 +14,7 @@ use crate::{Error, Result};
 const PART_BYTES: usize = 256 << 10;
 const PART_COMMITS: usize = 4096;
 const PART_MEMBERS: usize = 16;
-/// The most positions or writers in one `Want`.
+/// The most positions, writers or slots in one `Want`.
 pub const MAX_WANTS: usize = 1024;
 
 impl Offer {
@@ -27,6 +31,7 @@ impl Offer {
             root: ledger.root.as_ref().map(|root| Root { state: root.state, content: root.content }),
             vector: ledger.vector.clone(),
             gossip: Domain::Gossip.hash(&ledger.members.encode()),
+            topics: ledger.gossip.sums.clone(),
             met: !ledger.members.0.is_empty(),
             settled: applied && acknowledged && !collectable,
             takes,
@@ -45,7 +50,11 @@ impl Offer {
 
     /// Whether a sync between the two would change nothing.
     pub fn in_step(&self, other: &Self) -> bool {
-        self.same_ledger(other) && self.gossip == other.gossip && self.settled && other.settled
+        self.same_ledger(other)
+            && self.gossip == other.gossip
+            && self.topics == other.topics
+            && self.settled
+            && other.settled
     }
 
     /// Whether this side may adopt once its scan is done, so that nobody must hear of its commits yet.
@@ -66,17 +75,39 @@ pub struct Served<'a> {
     pub ledger: &'a Ledger,
     pub nodes: &'a dyn Nodes,
     pub commits: &'a dyn Commits,
+    pub posts: &'a dyn Posts,
+}
+
+/// What is sent unasked.
+#[derive(Clone, Debug, Default)]
+pub struct Push {
+    /// Commits and nodes go if they are news to this.
+    pub vector: Vector,
+    pub members: bool,
+    /// The posts on these go.
+    pub topics: BTreeSet<Topic>,
+    /// Whether the reader can ask for more, so that a large post need only be named.
+    pub can_ask: bool,
+}
+
+impl Push {
+    /// The whole snapshot, with all its gossip.
+    pub fn everything(ledger: &Ledger) -> Self {
+        Self { members: true, topics: ledger.gossip.sums.keys().copied().collect(), ..Self::default() }
+    }
 }
 
 pub type Sender<'a> = &'a mut dyn FnMut(Part) -> Result<()>;
 
 impl Served<'_> {
-    /// Sends, unasked, what a peer at `vector` lacks, so that depth costs it no round trips.
-    pub fn push(&self, vector: &Vector, with_members: bool, send: Sender<'_>) -> Result<()> {
+    /// Sends, unasked, what a peer lacks, so that depth costs it no round trips.
+    pub fn push(&self, push: &Push, send: Sender<'_>) -> Result<()> {
+        let vector = &push.vector;
         let commits = self.ledger.lineage(self.commits).news_for(vector)?;
         commits.chunks(PART_COMMITS).try_for_each(|commits| send(Part::Commits(commits.to_vec())))?;
-        let members = Vec::from_iter(self.ledger.members.0.clone().into_iter().filter(|_| with_members));
+        let members = Vec::from_iter(self.ledger.members.0.clone().into_iter().filter(|_| push.members));
         members.chunks(PART_MEMBERS).try_for_each(|members| send(Part::Members(members.to_vec())))?;
+        hearsay::push(self.posts, push, send)?;
         let mut out = NodeSender::new(send);
         if let Some(root) = &self.ledger.root {
             self.subtree(Position::ROOT, root, &|link| link.is_news_to(vector), &mut out)?;
@@ -85,12 +116,15 @@ impl Served<'_> {
     }
 
     pub fn answer(&self, want: &Want, send: Sender<'_>) -> Result<()> {
-        if want.nodes.len().max(want.writers.len()) > MAX_WANTS {
+        if want.nodes.len().max(want.writers.len()).max(want.posts.len()) > MAX_WANTS {
             return Err(Error::protocol("it asks for too many nodes at once"));
         }
         for &writer in &want.writers {
             let commits = self.ledger.lineage(self.commits).beyond(writer, std::iter::empty())?;
             commits.chunks(PART_COMMITS).try_for_each(|commits| send(Part::Commits(commits.to_vec())))?;
+        }
+        for slot in &want.posts {
+            self.posts.post(slot)?.into_iter().try_for_each(|post| send(Part::Posts(vec![post])))?;
         }
         let mut out = NodeSender::new(send);
         for (at, whole) in &want.nodes {

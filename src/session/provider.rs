@@ -7,8 +7,7 @@ use crossbeam_channel::Receiver;
 
 use super::connection::Shared;
 use super::message::{Message, Part, Want};
-use super::offer::Served;
-use crate::causal::Vector;
+use super::offer::{Push, Served};
 use crate::dag::Cbor;
 use crate::folder::supply::{Provider, Request};
 use crate::folder::{Folder, Progress};
@@ -21,10 +20,7 @@ pub(super) enum Task {
     Serve(Arc<View>),
     /// Serve files from this folder from now on.
     Substitute(Arc<Folder>),
-    Push {
-        vector: Vector,
-        with_members: bool,
-    },
+    Push(Push),
     Want(Want, u64),
     Request(Request, u64),
     /// The peer needs no more of the snapshot. An open view keeps the store from reusing pages.
@@ -34,7 +30,7 @@ pub(super) enum Task {
 
 impl<'a> From<&'a View> for Served<'a> {
     fn from(view: &'a View) -> Self {
-        Self { ledger: &view.state.ledger, nodes: view, commits: view }
+        Self { ledger: &view.state.ledger, nodes: view, commits: view, posts: view }
     }
 }
 
@@ -58,7 +54,7 @@ pub(super) fn provide(
         match task {
             Task::Serve(view) => (snapshot, files) = (Some(view), Provider::default()),
             Task::Substitute(folder) => substitute = Some(folder),
-            Task::Push { vector, with_members } => served()?.push(&vector, with_members, &mut send)?,
+            Task::Push(push) => served()?.push(&push, &mut send)?,
             Task::Want(want, weight) => {
                 served()?.answer(&want, &mut send)?;
                 shared.waiting.fetch_sub(weight, Relaxed);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::background::{Background, Pause, Stage};
 use super::connection::Connection;
 use super::gather::{Gathered, Need, conclude, gather};
+use super::hearsay;
 use super::message::{Done, Message, Note, Offer, Open, Purpose};
 use super::offer::Served;
 use super::provider::Task;
@@ -17,6 +18,7 @@ use crate::folder::history::{Occasion, Pruned};
 use crate::folder::pending::pending_in;
 use crate::folder::scan::Scanned;
 use crate::folder::{Cause, Notice, Phase, random};
+use crate::gossip::Post;
 use crate::ledger::Ledger;
 use crate::store::{Durability, Rows, Table, View};
 use crate::{Error, Result};
@@ -90,6 +92,7 @@ impl<'a> Sync<'a> {
             let done = self.round(view, terms, pause)?;
             self.connection.send(&Message::Done(done.clone()))?;
             let their_done = self.connection.done()?;
+            self.hear(terms, &their_done.posts)?;
             self.clear_deletions(deleting.filter(|_| terms.push().is_some()))?;
             self.report.traffic.round_trips +=
                 done.round_trips.max(their_done.round_trips).saturating_add(1).min(1 << 32);
@@ -116,14 +119,18 @@ impl<'a> Sync<'a> {
             self.party.folder.store.write(Durability::Now, |txn, state| terms.introduce(txn, state))?;
         }
         drop(pause);
-        if let Some((vector, with_members)) = terms.push() {
-            self.connection.assign(Task::Push { vector, with_members });
+        if let Some(push) = terms.push() {
+            self.connection.assign(Task::Push(push));
         }
         let (mut ledger, served) = (view.state.ledger.clone(), Served::from(&*view));
+        let mut shared = BTreeSet::new();
         if let Some(need) = terms.need(&served)? {
             let gathered = gather(&served, terms.theirs, need, self.party.spool(), &mut { self.connection })?;
             ledger = self.merge(&gathered, need, terms)?;
+            shared = gathered.hearsay.shared;
         }
+        let offered = hearsay::own(&*view, &terms.ours.topics, terms.ours.writer)?;
+        let known_there = hearsay::known_there(offered, [terms.ours, terms.theirs], &shared);
         drop(view);
         let mut applied = Applied::default();
         if terms.syncs && !terms.is_adoption() && !terms.ours.scanning {
@@ -145,6 +152,30 @@ impl<'a> Sync<'a> {
             stale,
             lacking,
             round_trips,
+            posts: self.own_news(terms, &known_there)?,
+        })
+    }
+
+    /// What this round has changed of our own posts goes out with `Done`, so that the next sync is idle.
+    fn own_news(&self, terms: Terms<'_>, known_there: &[Post]) -> Result<Vec<Post>> {
+        if !terms.syncs || terms.is_preliminary() {
+            return Ok(Vec::new());
+        }
+        let view = self.party.folder.store.view()?;
+        let mut posts = hearsay::own(&view, &view.state.ledger.gossip.sums, terms.ours.writer)?;
+        posts.retain(|post| !known_there.contains(post));
+        Ok(posts)
+    }
+
+    /// A peer that nothing is taken from could claim any writer's id, so it must not pass for a member.
+    fn hear(&self, terms: Terms<'_>, posts: &[Post]) -> Result<()> {
+        if posts.is_empty() || !terms.syncs {
+            return Ok(());
+        }
+        let peer = terms.theirs.writer;
+        self.party.folder.store.write(Durability::Later, |txn, state| {
+            let believed = self.takes || !state.ledger.members.0.contains_key(&peer);
+            hearsay::hear_own(txn, &mut state.ledger.gossip, peer, if believed { posts } else { &[] })
         })
     }
 
@@ -172,8 +203,8 @@ impl<'a> Sync<'a> {
         let dry = self.open.purpose == Purpose::DryRun;
         let durability = match need {
             _ if dry => Durability::Never,
-            Need::Members => Durability::Later,
-            Need::Nodes | Need::Everything => Durability::Now,
+            Need::Members if !gathered.hearsay.has_signed_news() => Durability::Later,
+            _ => Durability::Now,
         };
         let work = self.party.work()?;
         let (ledger, forks, planned) = work.folder.store.write(durability, |txn, state| {

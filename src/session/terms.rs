@@ -2,8 +2,9 @@
 
 use super::gather::{Need, acknowledge};
 use super::message::Offer;
-use super::offer::Served;
+use super::offer::{Push, Served};
 use crate::causal::{Author, Vector, WriterId};
+use crate::gossip::differing;
 use crate::ledger::{Ledger, Storage};
 use crate::store::{State, Trust};
 use crate::{Error, Result};
@@ -36,11 +37,15 @@ impl Terms<'_> {
         self.is_adoption() || self.ours.scanning || self.theirs.scanning
     }
 
-    /// The vector to push our news against, and whether our members go along. `None` if nothing is pushed.
-    pub fn push(&self) -> Option<(Vector, bool)> {
+    /// `None` if nothing is pushed.
+    pub fn push(&self) -> Option<Push> {
         let vector = || if self.they_adopt() { Vector::default() } else { self.theirs.vector.clone() };
-        (self.theirs.takes && !self.we_adopt() && !self.ours.may_adopt(self.theirs))
-            .then(|| (vector(), self.ours.gossip != self.theirs.gossip))
+        (self.theirs.takes && !self.we_adopt() && !self.ours.may_adopt(self.theirs)).then(|| Push {
+            vector: vector(),
+            members: self.ours.gossip != self.theirs.gossip,
+            topics: differing(&self.ours.topics, &self.theirs.topics),
+            can_ask: true,
+        })
     }
 
     /// How much of their snapshot to gather. `None` if they push nothing.
@@ -78,7 +83,8 @@ impl Terms<'_> {
         if self.we_adopt() && state.ledger.members.0.is_empty() {
             storage.clear_ledger()?;
             state.author = Author { writer: successor, name: state.author.name.clone(), last: None };
-            (state.ledger, state.trust, state.deleted) = (Ledger::default(), Trust::Adopting, 0);
+            let ledger = Ledger { gossip: std::mem::take(&mut state.ledger.gossip), ..Ledger::default() };
+            (state.ledger, state.trust, state.deleted) = (ledger, Trust::Adopting, 0);
         }
         Ok(())
     }
@@ -97,7 +103,7 @@ mod tests {
     #[test]
     fn an_unfinished_scan_is_shared_unless_its_replica_may_yet_adopt() {
         let (ledger, memory) = (Ledger::default(), Memory::default());
-        let served = Served { ledger: &ledger, nodes: &memory, commits: &memory };
+        let served = Served { ledger: &ledger, nodes: &memory, commits: &memory, posts: &memory };
         for (scanner_met, other_met, shared) in
             [(true, true, true), (true, false, true), (false, false, true), (false, true, false)]
         {

@@ -2,6 +2,7 @@
 
 mod backend;
 mod ledger;
+mod posts;
 mod rows;
 mod state;
 

@@ -34,6 +34,8 @@ pub enum Table {
     Notices = 8,
     /// Paths and values of files that rotted, and wait for good bytes.
     Rotten = 9,
+    /// Slot to post.
+    Posts = 20,
 }
 
 impl Table {

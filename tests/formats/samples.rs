@@ -205,6 +205,7 @@ fn messages(state: &State, memory: &Memory) -> Vec<Sample> {
         stale: false,
         lacking: true,
         round_trips: 6,
+        posts: Vec::new(),
     };
     let mass_delete = Failure::MassDelete { replica: "web1".into(), deleted: 900, of: 1000 };
     let messages = [
@@ -217,7 +218,7 @@ fn messages(state: &State, memory: &Memory) -> Vec<Sample> {
         ("message.members", Message::Part(Part::Members(members.0.into_iter().collect()))),
         ("message.nodes", Message::Part(Part::Nodes(memory.nodes.clone().into_iter().take(1).collect()))),
         ("message.end", Message::Part(Part::End)),
-        ("message.want", Message::Want(Want { writers: vec![WRITER], nodes })),
+        ("message.want", Message::Want(Want { writers: vec![WRITER], nodes, posts: Vec::new() })),
         ("message.pieces", Message::Request(Request::Pieces { dir: path("dir"), pieces })),
         ("message.lists", Message::Request(lists)),
         ("message.answer", Message::Answer),

@@ -135,7 +135,7 @@ fn victim_with_a_large_file() -> (Replica, Message) {
 #[test]
 fn a_peer_that_floods_and_never_reads_is_cut_off() {
     let (victim, request) = victim_with_a_large_file();
-    let want = Message::Want(Want { writers: vec![WriterId(0); 1000], nodes: Vec::new() });
+    let want = Message::Want(Want { writers: vec![WriterId(0); 1000], ..Want::default() });
     for (role, flood) in ROLES.into_iter().zip([&request, &want]) {
         let (ended, has_ended) = std::sync::mpsc::channel::<()>();
         let (ours, theirs) = puente::transport::pipe::pair();

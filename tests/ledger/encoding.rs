@@ -11,7 +11,7 @@ use puente::folder::supply::{Piece, Request};
 use puente::folder::{Cause, Notice, Problem};
 use puente::ledger::{MAX_LEAF, Node, Position, Value, Version};
 use puente::session::message::{Done, Failure, Message, Note, Offer, Open, PROTOCOL, Purpose, Want};
-use puente::session::offer::Served;
+use puente::session::offer::{Push, Served};
 
 use crate::replica::{Replica, file, name};
 
@@ -93,7 +93,11 @@ fn a_message_has_one_encoding() {
         Message::Hello(PROTOCOL),
         Message::Open(Open { purpose: Purpose::DryRun, allow_mass_delete: true }),
         Message::Offer(Offer::of(&ledger, &author, true, true)),
-        Message::Want(Want { writers: vec![WriterId(1)], nodes: vec![(Position::ROOT.part(3), true)] }),
+        Message::Want(Want {
+            writers: vec![WriterId(1)],
+            nodes: vec![(Position::ROOT.part(3), true)],
+            posts: Vec::new(),
+        }),
         Message::Request(Request::Pieces { dir: path.clone(), pieces: vec![piece] }),
         Message::Request(Request::Lists { path: path.clone(), content, lists: vec![content.hash] }),
         Message::Answer,
@@ -112,14 +116,15 @@ fn a_message_has_one_encoding() {
             stale: false,
             lacking: true,
             round_trips: 300,
+            posts: Vec::new(),
         }),
         Message::Failed(Failure::MassDelete { replica: author.name, deleted: 30, of: 70_000 }),
     ];
-    let served = Served { ledger: &ledger, nodes: &memory, commits: &memory };
+    let served = Served { ledger: &ledger, nodes: &memory, commits: &memory, posts: &memory };
     let mut keep = |part| {
         messages.push(Message::Part(part));
         Ok(())
     };
-    served.push(&Default::default(), true, &mut keep).unwrap();
+    served.push(&Push::everything(&ledger), &mut keep).unwrap();
     messages.iter().for_each(assert_canonical);
 }

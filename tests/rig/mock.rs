@@ -97,7 +97,9 @@ impl Mock {
                 }
                 Message::Request(Request::Pieces { pieces, .. }) => self.answer(pieces.len(), forgery),
                 Message::Request(Request::Lists { lists, .. }) => self.answer(lists.len(), forgery),
-                Message::Done(done) => _ = self.send(Message::Done(Done { stale: false, ..done })),
+                Message::Done(done) => {
+                    _ = self.send(Message::Done(Done { stale: false, posts: Vec::new(), ..done }))
+                }
                 _ => {}
             }
         }
@@ -129,6 +131,7 @@ pub fn offer(forgery: &Forgery) -> Offer {
         root: Some(Root { state: forgery.root, content: forgery.root }),
         vector: Vector(forgery.commits.iter().map(|commit| commit.dot).collect()),
         gossip: Default::default(),
+        topics: Default::default(),
         met: false,
         settled: true,
         takes: false,

@@ -104,9 +104,9 @@ impl<M: Machine> World<M> {
         let (need, push) =
             (terms(ours, theirs).need(&ours.books.served()).unwrap(), terms(theirs, ours).push());
         require!(need.is_some() == push.is_some(), "the two sides disagree on who pushes", "");
-        let Some((need, (vector, with_members))) = need.zip(push) else { return Ok(()) };
+        let Some((need, push)) = need.zip(push) else { return Ok(()) };
         let mut wire = Wire { served: theirs.books.served(), parts: VecDeque::new() };
-        wire.served.push(&vector, with_members, &mut queue(&mut wire.parts)).unwrap();
+        wire.served.push(&push, &mut queue(&mut wire.parts)).unwrap();
         // These few nodes never leave memory.
         let spool = Spool::new(Path::new(""));
         let gathered = gather(&ours.books.served(), &theirs.offer, need, spool, &mut wire).unwrap();
@@ -229,5 +229,6 @@ fn done(books: &Books) -> Done {
         stale: false,
         lacking: false,
         round_trips: 0,
+        posts: Vec::new(),
     }
 }

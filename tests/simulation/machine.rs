@@ -98,7 +98,7 @@ pub struct Books {
 
 impl Books {
     pub fn served(&self) -> Served<'_> {
-        Served { ledger: &self.state.ledger, nodes: &self.memory, commits: &self.memory }
+        Served { ledger: &self.state.ledger, nodes: &self.memory, commits: &self.memory, posts: &self.memory }
     }
 
     /// Whether a sync or a scan has brought this commit here.
