@@ -19,6 +19,7 @@ pub mod record;
 pub mod resolve;
 pub mod revive;
 pub mod scan;
+pub mod select;
 mod sequence;
 pub mod spot;
 pub mod supply;
@@ -52,11 +53,21 @@ pub struct Rules {
     pub history_days: u64,
     /// The most of the disk that history may take, from 0 to 1.
     pub history_share: f64,
+    /// Ignore rules that are not synced.
+    pub ignore: select::Patterns,
+    pub wants: select::Wants,
 }
 
 impl Default for Rules {
     fn default() -> Self {
-        Self { guard: scan::Guard::default(), copies_aside: false, history_days: 30, history_share: 0.1 }
+        Self {
+            guard: scan::Guard::default(),
+            copies_aside: false,
+            history_days: 30,
+            history_share: 0.1,
+            ignore: Default::default(),
+            wants: Default::default(),
+        }
     }
 }
 

@@ -34,6 +34,10 @@ pub enum Table {
     Notices = 8,
     /// Paths and values of files that rotted, and wait for good bytes.
     Rotten = 9,
+    /// Directory to its ignore file, as the last scan read it.
+    Ignores = 10,
+    /// Path to its exception from the rules on what is fetched.
+    Pins = 11,
     /// Slot to post.
     Posts = 20,
 }

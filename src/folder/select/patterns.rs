@@ -108,7 +108,10 @@ impl Patterns {
     /// The verdict on the file at `path`, or else on the nearest directory above it that has one.
     pub fn covers(&self, path: &RelPath) -> bool {
         self.0.as_ref().is_some_and(|compiled| {
-            compiled.matcher.matched_path_or_any_parents(OsStr::from_bytes(&path.to_bytes()), false).is_ignore()
+            compiled
+                .matcher
+                .matched_path_or_any_parents(OsStr::from_bytes(&path.to_bytes()), false)
+                .is_ignore()
         })
     }
 }
@@ -126,12 +129,15 @@ fn to_glob(line: &str) -> Result<String, &'static str> {
     while let Some(next) = chars.next() {
         match next {
             '\\' => {
-                let escaped = chars.next().ok_or(r"it ends with a backslash; remove it, or write \\ for one")?;
+                let escaped =
+                    chars.next().ok_or(r"it ends with a backslash; remove it, or write \\ for one")?;
                 glob.extend(['\\', escaped]);
             }
             '{' | '}' => glob.extend(['\\', next]),
             '*' if glob.ends_with("**") && !glob.ends_with(r"\**") => {}
-            '[' => glob.push_str(&class(&mut chars).ok_or(r"a [ has no ]; close it, or write \[ for a bracket")?),
+            '[' => {
+                glob.push_str(&class(&mut chars).ok_or(r"a [ has no ]; close it, or write \[ for a bracket")?)
+            }
             _ => glob.push(next),
         }
     }
@@ -203,7 +209,10 @@ mod tests {
     #[test]
     fn a_mistake_names_its_line_and_the_fix() {
         let mistake = |bytes: &[u8]| Patterns::parse(bytes).unwrap_err().to_string();
-        assert_eq!(mistake(b"# [\n\n*.[ch"), r"line 3 (`*.[ch`): a [ has no ]; close it, or write \[ for a bracket");
+        assert_eq!(
+            mistake(b"# [\n\n*.[ch"),
+            r"line 3 (`*.[ch`): a [ has no ]; close it, or write \[ for a bracket"
+        );
         assert!(mistake(b"a\r\nbuild\\\r\n").starts_with(r"line 2 (`build\`): it ends with a backslash"));
         assert!(mistake(b"[z-a]").starts_with("line 1 (`[z-a]`): invalid range"));
         assert!(mistake(b"a\ncaf\xe9\n").starts_with(r"line 2 (`caf\xe9`): it is not UTF-8"));

@@ -46,7 +46,8 @@ mod tests {
         let rules = Wants { skip: list("*.mp4\nraw/\n!*.txt"), max_size: Some(20), always: list("events/") };
         assert_eq!(Wants::decode(&rules.encode()).as_ref(), Ok(&rules));
         let wants = |(path, size): (&str, u64)| rules.wants(&RelPath::parse(path.as_bytes()).unwrap(), size);
-        let wanted = [("a", 20), ("x/events/y/a.mp4", 99), ("raw/a.txt", 1), ("raw/.puenteignore", 99), ("raw", 1)];
+        let wanted =
+            [("a", 20), ("x/events/y/a.mp4", 99), ("raw/a.txt", 1), ("raw/.puenteignore", 99), ("raw", 1)];
         assert_eq!(wanted.map(wants), [true; 5]);
         assert_eq!([("a", 21), ("x/a.mp4", 0), ("raw/x/a", 1), ("events", 21)].map(wants), [false; 4]);
     }

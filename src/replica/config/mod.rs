@@ -1,5 +1,7 @@
 //! `.puente/config.toml`: the settings that people edit.
 
+mod select;
+
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, de};
@@ -19,6 +21,8 @@ struct Config {
     guard: GuardSection,
     conflicts: ConflictsSection,
     history: HistorySection,
+    ignore: select::IgnoreSection,
+    want: select::WantSection,
 }
 
 #[derive(Default, Deserialize)]
@@ -87,7 +91,7 @@ impl<'de, const MAX: u64> Deserialize<'de> for UpTo<MAX> {
 
 impl Config {
     fn rules(self) -> Rules {
-        let (Self { guard, conflicts, history }, default) = (self, Rules::default());
+        let (Self { guard, conflicts, history, ignore, want }, default) = (self, Rules::default());
         Rules {
             guard: Guard {
                 share: guard.percent.map_or(default.guard.share, Percent::share),
@@ -97,6 +101,8 @@ impl Config {
             copies_aside: conflicts.copies.map_or(default.copies_aside, |copies| copies == Copies::Aside),
             history_days: history.days.map_or(default.history_days, |count| count.0),
             history_share: history.disk_percent.map_or(default.history_share, Percent::share),
+            ignore: ignore.into(),
+            wants: want.into(),
         }
     }
 }
@@ -134,7 +140,10 @@ mod tests {
         let text = "\u{feff}[guard]\r\npercent = 25\r\nfiles = 1\r\nall_of = 2\r\n\
                     [conflicts]\r\ncopies = 'aside'\r\n[history]\r\ndays = 7\r\ndisk_percent = 50\r\n";
         let guard = Guard { share: 0.25, files: 1, all_of: 2 };
-        assert_eq!(rules(text), Ok(Rules { guard, copies_aside: true, history_days: 7, history_share: 0.5 }));
+        assert_eq!(
+            rules(text),
+            Ok(Rules { guard, copies_aside: true, history_days: 7, history_share: 0.5, ..Rules::default() })
+        );
     }
 
     #[test]
