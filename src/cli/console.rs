@@ -1,5 +1,6 @@
-//! A command's stdout and stderr. In a server they are those of the client that gave the command.
+//! A command's standard streams and environment. In a server they are those of the client that gave the command.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -11,6 +12,8 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 pub struct Console {
+    stdin: File,
+    pub variables: Vec<(OsString, OsString)>,
     stdout: Arc<File>,
     stderr: Arc<File>,
     /// After its first error, nothing more is written.
@@ -19,9 +22,11 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn new(stdout: OwnedFd, stderr: OwnedFd) -> Self {
+    pub fn new([stdin, stdout, stderr]: [OwnedFd; 3], variables: Vec<(OsString, OsString)>) -> Self {
         let stdout = Arc::new(File::from(stdout));
         Self {
+            stdin: stdin.into(),
+            variables,
             buffer: Mutex::new(Ok(BufWriter::new(stdout.clone()))),
             stdout,
             stderr: Arc::new(stderr.into()),
@@ -88,7 +93,16 @@ impl Console {
         self.stderr.clone()
     }
 
-    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
-        [self.stdout.as_fd(), self.stderr.as_fd()]
+    pub fn stdin(&self) -> &File {
+        &self.stdin
+    }
+
+    /// For results that are not text. It is not buffered.
+    pub fn stdout(&self) -> &File {
+        &self.stdout
+    }
+
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 3] {
+        [self.stdin.as_fd(), self.stdout.as_fd(), self.stderr.as_fd()]
     }
 }

@@ -126,9 +126,10 @@ pub fn main() -> ExitCode {
     crate::folder::sys::heap::configure();
     let args: Vec<OsString> = std::env::args_os().collect();
     let cli = Cli::parse_from(&args);
-    let outputs = (io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned());
-    let (Ok(stdout), Ok(stderr)) = outputs else { return ExitCode::from(Exit::Error.code()) };
-    let console = Console::new(stdout, stderr);
+    let streams =
+        [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()].map(|it| it.try_clone_to_owned());
+    let [Ok(stdin), Ok(stdout), Ok(stderr)] = streams else { return ExitCode::from(Exit::Error.code()) };
+    let console = Console::new([stdin, stdout, stderr], std::env::vars_os().collect());
     if let Some(log) = cli.log(&console) {
         tracing::dispatcher::set_global_default(log).ok();
     }
@@ -146,11 +147,11 @@ fn asks_for_json(args: &[OsString]) -> bool {
 
 /// Runs a command in a server, for the client that gave it.
 fn run_for_client(
-    Invocation { cwd, args, stdout, stderr }: Invocation,
+    Invocation { cwd, args, variables, streams }: Invocation,
     daemon: &Arc<Daemon>,
     progress: &Progress,
 ) -> u8 {
-    let console = Console::new(stdout, stderr);
+    let console = Console::new(streams, variables);
     let exit = match Cli::try_parse_from(&args) {
         Ok(cli) => {
             let _log = cli.log(&console).map(|log| tracing::dispatcher::set_default(&log));

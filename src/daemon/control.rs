@@ -1,7 +1,7 @@
 //! The Unix socket in `.puente`, through which other processes reach a replica that is being served.
 //!
 //! The server greets, and the client makes one request. A command is run by the server, on the client's
-//! own stdout and stderr, so each command is written once and behaves the same either way.
+//! own standard streams, so each command is written once and behaves the same either way.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -44,19 +44,20 @@ pub struct Greeting {
 cbor_struct!(Greeting { listening, writers });
 
 enum Message {
-    /// Followed by one byte that carries stdout and stderr. The answer is one byte, the exit code.
-    Run { cwd: Vec<u8>, args: Vec<Vec<u8>> },
+    /// Followed by one byte that carries the standard streams. The answer is one byte, the exit code.
+    Run { cwd: Vec<u8>, args: Vec<Vec<u8>>, variables: Vec<(Vec<u8>, Vec<u8>)> },
     /// Followed by a session.
     Session { id: PublicId, name: String },
 }
-cbor_enum!(Message { 0 => Run { cwd, args }, 1 => Session { id, name } });
+cbor_enum!(Message { 0 => Run { cwd, args, variables }, 1 => Session { id, name } });
 
 /// A command line, and what it needs of the process that it was given to.
 pub struct Invocation {
     pub cwd: PathBuf,
     pub args: Vec<OsString>,
-    pub stdout: OwnedFd,
-    pub stderr: OwnedFd,
+    pub variables: Vec<(OsString, OsString)>,
+    /// Stdin, stdout and stderr.
+    pub streams: [OwnedFd; 3],
 }
 
 pub(super) enum Request {
@@ -92,15 +93,18 @@ impl Control {
         }
     }
 
-    /// Has the server run a command, and returns its exit code.
-    pub fn run(mut self, cwd: &Path, args: &[OsString], outputs: [BorrowedFd<'_>; 2]) -> io::Result<u8> {
+    /// Has the server run a command with this process's environment, and returns its exit code.
+    pub fn run(mut self, cwd: &Path, args: &[OsString], streams: [BorrowedFd<'_>; 3]) -> io::Result<u8> {
         let args = args.iter().map(|arg| arg.as_bytes().to_vec()).collect();
         let cwd = cwd.as_os_str().as_bytes().to_vec();
-        self.socket.write_all(&message::encode(&Message::Run { cwd, args }))?;
+        // Root may command a server of another user, which must not learn root's secrets.
+        let variables = std::env::vars_os().filter(|_| is_trusted(&self.socket));
+        let variables = variables.map(|(name, value)| (name.into_vec(), value.into_vec())).collect();
+        self.socket.write_all(&message::encode(&Message::Run { cwd, args, variables }))?;
 
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
         let mut rights = SendAncillaryBuffer::new(&mut space);
-        rights.push(SendAncillaryMessage::ScmRights(&outputs));
+        rights.push(SendAncillaryMessage::ScmRights(&streams));
         net::sendmsg(&self.socket, &[IoSlice::new(&[0])], &mut rights, net::SendFlags::NOSIGNAL)?;
 
         let mut code = [0];
@@ -136,23 +140,25 @@ impl Client {
         self.0.write_all(&message::encode(greeting))?;
         match message::read(&self.0, MAX_MESSAGE)? {
             Message::Session { id, name } => Ok(Request::Session { id, name }),
-            Message::Run { cwd, args } => {
-                let [stdout, stderr] = self.receive_outputs()?;
+            Message::Run { cwd, args, variables } => {
+                let streams = self.receive_streams()?;
+                let pair = |(name, value)| (OsString::from_vec(name), OsString::from_vec(value));
+                let variables = variables.into_iter().map(pair).collect();
                 let (cwd, args) = (OsString::from_vec(cwd), args.into_iter().map(OsString::from_vec));
-                Ok(Request::Run(Invocation { cwd: cwd.into(), args: args.collect(), stdout, stderr }))
+                Ok(Request::Run(Invocation { cwd: cwd.into(), args: args.collect(), variables, streams }))
             }
         }
     }
 
-    fn receive_outputs(&self) -> io::Result<[OwnedFd; 2]> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    fn receive_streams(&self) -> io::Result<[OwnedFd; 3]> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
         let mut rights = RecvAncillaryBuffer::new(&mut space);
         net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut [0])], &mut rights, net::RecvFlags::CMSG_CLOEXEC)?;
         let received: Vec<OwnedFd> = match rights.drain().next() {
             Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
             _ => Vec::new(),
         };
-        received.try_into().map_err(|_| io::Error::other("the client's stdout and stderr did not arrive"))
+        received.try_into().map_err(|_| io::Error::other("the client's standard streams did not arrive"))
     }
 
     /// A command runs with the server's rights, so only a user who has those anyway may give one.

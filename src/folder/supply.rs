@@ -28,7 +28,7 @@ pub const MAX_REQUEST_PARTS: usize = 1024;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Piece {
     pub name: Name,
-    pub version: u32,
+    pub version: u64,
     pub offset: u64,
     pub len: u64,
     /// Describes bytes that the asker has. If set, the answer is a delta against them.
@@ -38,12 +38,8 @@ cbor_struct!(Piece { name, version, offset, len, base });
 
 impl Piece {
     pub fn new(name: Name, of: Content, offset: u64, len: u64) -> Self {
-        Self { name, version: tag(of), offset, len, base: None }
+        Self { name, version: of.hash.short(), offset, len, base: None }
     }
-}
-
-fn tag(content: Content) -> u32 {
-    (content.hash.short() >> 32) as u32
 }
 
 /// The answer has one part for each piece or list, in order. A part that is not held is missing.
@@ -67,6 +63,16 @@ pub trait Supplier: Sync {
     /// Whether that is so for small files, at least for now.
     fn has_ample_link(&self) -> bool {
         false
+    }
+
+    /// Whether it has left out the content that it takes to be at home here, as a bundle does.
+    fn is_sparing(&self) -> bool {
+        false
+    }
+
+    /// False if it is known to lack the chunk at `offset` of a large file.
+    fn may_have(&self, _content: Content, _offset: u64) -> bool {
+        true
     }
 
     /// Says about how much will be asked for, so that the peer can show the time left.
@@ -96,7 +102,7 @@ impl Provider {
                 out.reserve(total as usize + 4 * pieces.len());
                 for piece in pieces {
                     let file = self.open(folder, dir, &piece.name, |content| {
-                        tag(content) == piece.version
+                        content.hash.short() == piece.version
                             && piece.offset.saturating_add(piece.len) <= content.size
                     })?;
                     push_part(out, |out| self.read(&file?, piece, out));

@@ -10,6 +10,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::{env, fmt};
 
+use aws_lc_rs::digest::{SHA512, digest};
+use aws_lc_rs::encoding::AsBigEndian;
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair, Signature};
 use data_encoding::BASE32_DNSSEC as BASE32;
 use rustls::pki_types::PrivatePkcs8KeyDer;
@@ -111,7 +113,7 @@ pub(super) fn random<const N: usize>() -> [u8; N] {
 pub struct Identity(Arc<Ed25519KeyPair>);
 
 impl Identity {
-    fn derive(secret: &[u8; 32], salt: &Salt) -> Self {
+    pub fn derive(secret: &[u8; 32], salt: &Salt) -> Self {
         let seed = blake3::derive_key("puente 1 replica key", &[&secret[..], &salt.0].concat());
         Self(Arc::new(Ed25519KeyPair::from_seed_unchecked(&seed).expect("any 32 bytes are a seed")))
     }
@@ -123,6 +125,12 @@ impl Identity {
     /// In the form that TLS libraries load.
     pub(crate) fn private_key(&self) -> PrivatePkcs8KeyDer<'static> {
         self.0.to_pkcs8v1().expect("an Ed25519 key has a PKCS #8 form").as_ref().to_vec().into()
+    }
+
+    /// The same scalar as an X25519 key (RFC 8032 section 5.1.5), which opens what is encrypted to the id.
+    pub(crate) fn agreement_key(&self) -> Vec<u8> {
+        let seed = self.0.seed().and_then(|seed| seed.as_be_bytes()).expect("the key was made from a seed");
+        digest(&SHA512, seed.as_ref()).as_ref()[..32].to_vec()
     }
 
     /// TLS signs with this key too, so any other use must start `message` with a label of its own.

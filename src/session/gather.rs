@@ -249,7 +249,7 @@ fn check(node: &Node, at: &Position, claimed: Option<Tally>) -> Result<(), Inval
 }
 
 /// Notes that a member which is taking part has merged `vector`.
-pub(super) fn acknowledge(
+pub fn acknowledge(
     storage: &impl Storage,
     ledger: &mut Ledger,
     writer: WriterId,

@@ -12,6 +12,7 @@ pub mod offer;
 mod provider;
 pub mod spool;
 mod stall;
+mod steps;
 pub mod stream;
 mod sync;
 pub mod terms;
@@ -87,7 +88,7 @@ impl Side {
 }
 
 impl<'a> Party<'a> {
-    fn work(&self) -> Result<Work<'a>> {
+    pub fn work(&self) -> Result<Work<'a>> {
         self.folder.work(self.rules, self.progress)
     }
 
@@ -107,7 +108,7 @@ impl<'a> Party<'a> {
         guard().map(|()| scanned)
     }
 
-    fn spool(&self) -> Spool {
+    pub fn spool(&self) -> Spool {
         Spool::new(&if self.folder.is_replica() {
             self.folder.path.join(STATE_DIR)
         } else {

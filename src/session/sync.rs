@@ -14,7 +14,7 @@ use super::terms::Terms;
 use super::{Party, Report, Side};
 use crate::causal::{Author, Commit, WriterId};
 use crate::folder::apply::Applied;
-use crate::folder::history::{Occasion, Pruned};
+use crate::folder::history::Occasion;
 use crate::folder::pending::pending_in;
 use crate::folder::scan::Scanned;
 use crate::folder::{Cause, Notice, Phase, random};
@@ -135,7 +135,7 @@ impl<'a> Sync<'a> {
         let mut applied = Applied::default();
         if terms.syncs && !terms.is_adoption() && !terms.ours.scanning {
             self.party.progress.enter(Phase::Transferring);
-            applied = self.apply()?;
+            applied = self.party.apply(self.connection, &self.occasion, &self.report.here.problems)?;
         }
         let any = |causes: &[Cause]| applied.problems.iter().any(|problem| causes.contains(&problem.cause));
         let (stale, lacking) = (any(&[Cause::Changed, Cause::WrongBytes]), any(&[Cause::NotHeld]));
@@ -179,25 +179,6 @@ impl<'a> Sync<'a> {
         })
     }
 
-    /// History is trimmed here, while the peer can still hear what it had no room for.
-    fn apply(&self) -> Result<Applied> {
-        let work = self.party.work()?;
-        let mut applied = work.apply(Some(self.connection), &self.occasion)?;
-        work.folder.name_obstacles(&mut applied.problems)?;
-        // The scan has named what cannot be read.
-        let named: BTreeSet<_> = self.report.here.problems.iter().collect();
-        applied.problems.retain(|problem| !named.contains(problem) || problem.cause == Cause::Changed);
-        if applied.counts.total() > 0 {
-            match work.prune_if_due(&self.occasion) {
-                Ok(Pruned { fresh: 0, .. }) => {}
-                Ok(Pruned { fresh, .. }) => applied.notices.push(Notice::NotKept(fresh)),
-                // The changes are made, and the next sync tries again.
-                Err(error) => tracing::warn!("{error}"),
-            }
-        }
-        Ok(applied)
-    }
-
     /// Returns the ledger that comes of it.
     fn merge(&mut self, gathered: &Gathered<'_>, need: Need, terms: Terms<'_>) -> Result<Ledger> {
         let dry = self.open.purpose == Purpose::DryRun;
@@ -220,18 +201,9 @@ impl<'a> Sync<'a> {
         self.report_here(Vec::new(), forks.into_iter().map(forked).collect()).map(|()| ledger)
     }
 
-    /// Starts the guard's count again, now that the peer has every deletion up to the last commit of `taken`.
-    /// If there has been a later commit, the count stands.
     fn clear_deletions(&self, taken: Option<Author>) -> Result<()> {
-        if taken.is_none() || self.open.purpose != Purpose::Sync {
-            return Ok(());
-        }
-        self.party.folder.store.write(Durability::Later, |_, state| {
-            if taken.as_ref() == Some(&state.author) {
-                state.deleted = 0;
-            }
-            Ok(())
-        })
+        let taken = taken.filter(|_| self.open.purpose == Purpose::Sync);
+        taken.map_or(Ok(()), |taken| self.party.clear_deletions(&taken))
     }
 
     fn report_here(&mut self, problems: Vec<crate::folder::Problem>, notices: Vec<Notice>) -> Result<()> {

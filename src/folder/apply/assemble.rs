@@ -38,6 +38,7 @@ impl Assembly {
         name: Vec<u8>,
         recipe: Recipe,
         donors: Vec<Donor>,
+        offered: impl Fn(u64) -> bool,
     ) -> io::Result<(Self, Vec<Segment>)> {
         Heritage::clear(&area)?;
         let file = area.open_for_update(&name)?;
@@ -53,8 +54,8 @@ impl Assembly {
                 && sys::read_range(&file, offset, len as usize, &mut buffer).is_ok()
                 && Domain::Chunk.hash(&buffer) == hash
         };
-        let segments =
-            layout(&recipe, &donors.iter().map(|donor| &donor.recipe).collect::<Vec<_>>(), cloned, present);
+        let sources = Vec::from_iter(donors.iter().map(|donor| &donor.recipe));
+        let segments = layout(&recipe, &sources, cloned, present, offered);
         let donors = donors.into_iter().map(|donor| donor.file).collect();
         let fresh = segments
             .iter()
@@ -103,7 +104,7 @@ impl Assembly {
                 read(&self.file, *offset)?;
                 self.write(segment, buffer, Setback::Retry)?;
             }
-            (Origin::Remote { .. }, None) => return Err(Cause::NotHeld.into()),
+            (Origin::Remote { .. }, None) | (Origin::Absent, _) => return Err(Cause::NotHeld.into()),
             (Origin::Remote { .. }, Some((bytes, false))) => {
                 self.write(segment, bytes, Cause::WrongBytes.into())?
             }

@@ -30,6 +30,8 @@ pub enum Origin {
     Remote {
         base: Range<u64>,
     },
+    /// The supplier lacks it, so the file cannot be finished in this run.
+    Absent,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +49,7 @@ pub fn layout(
     sources: &[&Recipe],
     cloned: bool,
     mut present: impl FnMut(u64, u64, Hash) -> bool,
+    offered: impl Fn(u64) -> bool,
 ) -> Vec<Segment> {
     let mut known: HashMap<u64, (usize, u64)> = HashMap::new();
     for (source, recipe) in sources.iter().enumerate().rev() {
@@ -67,7 +70,8 @@ pub fn layout(
                 (Some(&at), _) if cloned && at == (0, offset) => Origin::Cloned,
                 (Some(&(source, offset)), _) => Origin::Local { source, offset },
                 (None, first) if first < offset => Origin::Repeat { offset: first },
-                (None, _) => Origin::Remote { base: 0..0 },
+                (None, _) if offered(offset) => Origin::Remote { base: 0..0 },
+                (None, _) => Origin::Absent,
             },
         };
         match segments.last_mut() {
@@ -139,7 +143,8 @@ mod tests {
 
     #[test]
     fn only_new_chunks_are_fetched_each_once_against_what_they_replace() {
-        let segments = layout(&recipe("abXe.Xz"), &[&recipe("abcde"), &recipe("yz")], false, |_, _, _| false);
+        let sources = [&recipe("abcde"), &recipe("yz")];
+        let segments = layout(&recipe("abXe.Xz"), &sources, false, |_, _, _| false, |_| true);
         assert_eq!(
             segments.into_iter().map(|segment| (segment.len / K, segment.origin)).collect::<Vec<_>>(),
             [

@@ -137,22 +137,26 @@ impl<'a> Sources<'a> {
             self.assemblies += 1;
             name.extend(format!(".{}", self.assemblies).bytes());
         }
+        let offered = |offset| self.stager.supplier.is_none_or(|it| it.may_have(content, offset));
         let started = folder
             .ensure_area(&here.mount, Area::Partial)
-            .and_then(|area| Assembly::start(area, name, recipe, donors));
+            .and_then(|area| Assembly::start(area, name, recipe, donors, offered));
         let (assembly, segments) = match started {
             Ok((assembly, segments)) => (Arc::new(assembly), segments),
             Err(error) => return Ok(Choice::Failed(error.into())),
         };
-        let is_written =
-            |segment: &&Segment| !matches!(segment.origin, Origin::Zeros | Origin::Present | Origin::Cloned);
+        let is_written = |segment: &&Segment| {
+            !matches!(segment.origin, Origin::Zeros | Origin::Present | Origin::Cloned | Origin::Absent)
+        };
         if !self.take_room(&here.mount, segments.iter().filter(is_written).map(|segment| segment.len).sum()) {
             return Ok(Choice::Failed(Cause::NoSpace.into()));
         }
         let (report, setbacks) = crossbeam_channel::bounded(1);
         let (repeats, others): (Vec<_>, _) =
             segments.into_iter().partition(|s| matches!(s.origin, Origin::Repeat { .. }));
-        for segment in others {
+        // All that can be had is kept for a later run, and only then does one absent segment fail the file.
+        let (absent, others): (Vec<_>, Vec<_>) = others.into_iter().partition(|s| s.origin == Origin::Absent);
+        for segment in others.into_iter().chain(absent.into_iter().take(1)) {
             self.stager.work.progress.check()?;
             // One wrong delta spoils only its segment, but any other failure would be met again.
             if let Ok(setback) = setbacks.try_recv() {

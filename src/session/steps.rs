@@ -1,0 +1,51 @@
+//! The steps of a sync that are the same whether the peer is connected or has sent a bundle.
+
+use std::collections::BTreeSet;
+
+use super::Party;
+use super::message::{Open, Purpose};
+use crate::Result;
+use crate::causal::Author;
+use crate::folder::apply::Applied;
+use crate::folder::history::{Occasion, Pruned};
+use crate::folder::scan::Scanned;
+use crate::folder::supply::Supplier;
+use crate::folder::{Cause, Notice, Problem};
+use crate::store::Durability;
+
+impl Party<'_> {
+    /// Scans for a peer that is not waiting.
+    pub fn scan_at_leisure(&self, allow_mass_delete: bool) -> Result<Scanned> {
+        self.scan(Open { purpose: Purpose::Sync, allow_mass_delete }, &|| ())
+    }
+
+    /// Leaves out the problems that the scan has `named`. History is trimmed here, while the peer can
+    /// still hear what it had no room for.
+    pub fn apply(&self, supplier: &dyn Supplier, occasion: &Occasion, named: &[Problem]) -> Result<Applied> {
+        let work = self.work()?;
+        let mut applied = work.apply(Some(supplier), occasion)?;
+        work.folder.name_obstacles(&mut applied.problems)?;
+        let named: BTreeSet<_> = named.iter().collect();
+        applied.problems.retain(|problem| !named.contains(problem) || problem.cause == Cause::Changed);
+        if applied.counts.total() > 0 {
+            match work.prune_if_due(occasion) {
+                Ok(Pruned { fresh: 0, .. }) => {}
+                Ok(Pruned { fresh, .. }) => applied.notices.push(Notice::NotKept(fresh)),
+                // The changes are made, and the next sync tries again.
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
+        Ok(applied)
+    }
+
+    /// Starts the guard's count again, now that a peer has every deletion up to the last commit of `taken`.
+    /// If there has been a later commit, the count stands.
+    pub fn clear_deletions(&self, taken: &Author) -> Result<()> {
+        self.folder.store.write(Durability::Later, |_, state| {
+            if *taken == state.author {
+                state.deleted = 0;
+            }
+            Ok(())
+        })
+    }
+}
