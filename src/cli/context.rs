@@ -25,6 +25,11 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
+    /// For a part of the command that is watched and stopped by itself.
+    pub fn within<'a>(&'a self, progress: &'a Progress) -> Context<'a> {
+        Context { start: self.start.clone(), progress, ..*self }
+    }
+
     /// A path that the user gave, made absolute.
     pub fn path(&self, given: impl AsRef<Path>) -> PathBuf {
         self.start.join(given).components().collect()
@@ -65,7 +70,11 @@ impl Context<'_> {
 
     /// Sends the command to the replica's server at once, for one that prints before it holds the replica.
     pub fn defer_to_server(&self, replica: &Replica) -> Result<(), Stop> {
-        let server = if self.daemon.is_none() { Control::connect(replica)? } else { None };
+        if self.daemon.is_some() {
+            return Ok(());
+        }
+        let replica = replica.clone();
+        let server = self.progress.unless_cancelled(move || Control::connect(&replica))??;
         server.map_or(Ok(()), |control| Err(Stop::Served(control)))
     }
 

@@ -107,6 +107,7 @@ impl From<Error> for Failure {
         let exit = match &error {
             Error::MassDelete { .. } => Exit::Guarded,
             Error::Disconnected(_) => Exit::Unreachable,
+            Error::Cancelled => Exit::Incomplete,
             Error::Transport(error) if error.is_unreachable() => Exit::Unreachable,
             _ => Exit::Error,
         };

@@ -1,8 +1,9 @@
 //! `puente invite`
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Context, Exit, Failure, Outcome, text};
@@ -24,19 +25,14 @@ pub struct Args {
     #[arg(long = "address", value_name = "HOST[:PORT]")]
     addresses: Vec<Address>,
     /// How long the ticket is good for, such as 10m, 2h or 7d
-    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = lifetime)]
-    expires: jiff::SignedDuration,
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = text::duration)]
+    expires: Duration,
     /// Let the newcomer have our changes, but take none from it
     #[arg(long)]
     read_only: bool,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
-}
-
-fn lifetime(text: &str) -> Result<jiff::SignedDuration, &'static str> {
-    let duration = text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    duration.ok().filter(|duration| duration.is_positive()).ok_or("expected a time such as 10m, 2h or 7d")
 }
 
 impl Args {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::thread;
+use std::{io, thread};
 
 use tempfile::TempDir;
 
@@ -104,6 +104,12 @@ impl Meeting {
                 if let Err(same @ Error::SameFolder(_)) = check_apart(ours.path(), theirs.path()) {
                     return Err(same.into());
                 }
+                // A server that hangs must not be waited for while this side is locked.
+                let probed = theirs.clone();
+                context
+                    .progress
+                    .unless_cancelled(move || Control::connect(&probed).is_ok())
+                    .map_err(unanswered)?;
                 let [near, far] = context.claim([ours, theirs])?;
                 let far = match far {
                     Access::Held(held) => Far::Near(Near::Replica(held)),
@@ -143,7 +149,9 @@ impl Meeting {
                 .hint("run `puente invite` on the other machine, and `puente join` here")
                 .into());
         }
-        let dialed = dial_any(&replica.identity()?, address, &trusted).map_err(Error::from)?;
+        let (identity, to) = (replica.identity()?, address.clone());
+        let dialed = context.progress.unless_cancelled(move || dial_any(&identity, &to, &trusted));
+        let dialed = dialed.map_err(unanswered)?.map_err(Error::from)?;
         Ok(Self::new(here, Far::Connected(dialed.stream), Some(dialed.peer), address.to_string())?)
     }
 
@@ -174,10 +182,12 @@ impl Meeting {
         let rules = here.rules()?;
         let party =
             Party { folder: here.folder(), rules: &rules, progress: context.progress, peer: &peer.name };
+        if options.pull_only && peer.read_only {
+            return Err(Failure::new("it is read-only here, so there is nothing to pull from it")
+                .hint("to take its changes, run `puente peer add` again, without --read-only"));
+        }
         let options = Options { push_only: options.push_only || peer.read_only, ..options };
-        context.with_progress(|| {
-            there.converse(&here, context.progress, |connect| session::call(&party, options, connect))
-        })
+        there.converse(&here, context.progress, |connect| session::call(&party, options, connect))
     }
 
     /// The other side stays within reach while `then` runs.
@@ -218,6 +228,16 @@ impl Meeting {
     }
 }
 
+/// A call that is given up has not reached the peer.
+fn unanswered(error: Error) -> Error {
+    match error {
+        Error::Cancelled => {
+            Error::Disconnected(io::Error::other("it had not answered when the run was stopped"))
+        }
+        other => other,
+    }
+}
+
 type Connect<'a> = Box<dyn FnOnce() -> Result<Stream> + 'a>;
 
 impl Far {
@@ -233,7 +253,9 @@ impl Far {
             Self::Served(control, caller) => {
                 Box::new(move || control.session(caller.id(), caller.name()).map_err(Error::Disconnected))
             }
-            Self::Network(caller, peer) => Box::new(move || reach(&caller, &peer, progress)),
+            Self::Network(caller, peer) => {
+                Box::new(move || reach(&caller, &peer, progress).map_err(unanswered))
+            }
             Self::Connected(stream) => Box::new(|| Ok(stream)),
         };
         Ok(call(connect)?)

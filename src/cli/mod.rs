@@ -3,6 +3,7 @@
 //! A command reaches its replica and its output only through a [`Context`]. It may therefore run in
 //! the server that holds the replica, and need not know.
 
+mod alarm;
 mod conflicts;
 mod console;
 mod context;
@@ -30,6 +31,7 @@ mod status;
 mod summary;
 mod sync;
 mod text;
+mod tour;
 mod verify;
 
 use std::ffi::OsString;

@@ -1,5 +1,6 @@
 //! What `sync` says about each peer, and at the end.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -20,24 +21,43 @@ pub struct Visit {
 }
 
 impl Visit {
-    pub fn print(&self, context: &Context<'_>, dry_run: bool, json: bool) {
+    pub fn failed(peer: &str, failure: Failure) -> Self {
+        Self { peer: peer.to_owned(), outcome: Err(failure), elapsed: Duration::ZERO }
+    }
+
+    /// Prints all but the problems, which a later visit may still clear. If this one is `again`, it is
+    /// mentioned only if it changed something.
+    pub fn announce(&self, context: &Context<'_>, dry_run: bool, json: bool, again: bool) {
         let (console, peer) = (context.console, &self.peer);
-        if let Ok(report) = &self.outcome {
-            let lines = match (json, dry_run) {
-                (false, true) => plan(peer, report),
-                (false, false) if console.is_watched() || context.verbose > 0 => {
-                    summary(peer, report, self.elapsed)
-                }
-                _ => Vec::new(),
-            };
-            lines.iter().for_each(|line| console.out(line));
-            context.remark(None, &report.here.notices, &report.here.problems);
-            context.remark(Some(peer), &report.there.notices, &report.there.problems);
-        }
-        if let Some(failure) = self.failure() {
-            failure.report(console);
+        match &self.outcome {
+            Ok(report) => {
+                let is_news = !again || report.here.counts.total() > 0 || report.there.counts.total() > 0;
+                let lines = match (json, dry_run) {
+                    (false, true) => plan(peer, report),
+                    (false, false) if is_news && (console.is_watched() || context.verbose > 0) => {
+                        summary(peer, report, self.elapsed)
+                    }
+                    _ => Vec::new(),
+                };
+                lines.iter().for_each(|line| console.out(line));
+                context.remark(None, &report.here.notices, &[]);
+                context.remark(Some(peer), &report.there.notices, &[]);
+            }
+            Err(_) => self.report_failure(context),
         }
         console.flush();
+    }
+
+    fn report_failure(&self, context: &Context<'_>) {
+        self.failure().iter().for_each(|failure| _ = failure.report(context.console));
+    }
+
+    /// Two visits to one peer, as one.
+    pub fn followed_by(self, mut later: Self) -> Self {
+        if let (Ok(earlier), Ok(report)) = (self.outcome, &mut later.outcome) {
+            report.include(earlier);
+        }
+        Self { elapsed: self.elapsed + later.elapsed, ..later }
     }
 
     /// It names the peer, since there may be several.
@@ -89,12 +109,18 @@ impl Visit {
     }
 }
 
-/// Prints what concerns all peers, and returns the exit code.
-pub fn conclude(context: &Context<'_>, visits: &[Visit], dry_run: bool, json: bool) -> Exit {
-    let last = visits.iter().rev().find_map(|visit| visit.outcome.as_ref().ok());
-    let conflicts = last.map_or(0, |report| report.here.conflicts);
+/// Prints the problems that still stand and what concerns all peers, and returns the exit code.
+pub fn conclude(context: &Context<'_>, visits: &[&Visit], dry_run: bool, json: bool) -> Exit {
+    let (mut told, mut conflicts) = (BTreeSet::new(), 0);
+    for (visit, report) in visits.iter().filter_map(|visit| Some((visit, visit.outcome.as_ref().ok()?))) {
+        let untold = Vec::from_iter(report.here.problems.iter().filter(|&it| told.insert(it)).cloned());
+        context.remark(None, &[], &untold);
+        context.remark(Some(&visit.peer), &[], &report.there.problems);
+        visit.report_failure(context);
+        conflicts = report.here.conflicts.max(conflicts);
+    }
     if json {
-        let peers: Value = visits.iter().map(Visit::to_json).collect();
+        let peers: Value = visits.iter().map(|visit| visit.to_json()).collect();
         context.console.json(&json!({ "peers": peers, "conflicts": conflicts, "dry_run": dry_run }));
     }
     match conflicts {
@@ -105,7 +131,7 @@ pub fn conclude(context: &Context<'_>, visits: &[Visit], dry_run: bool, json: bo
             count(some, "conflict")
         )),
     }
-    visits.iter().map(Visit::exit).fold(Exit::differs_if(conflicts > 0), Exit::max)
+    visits.iter().map(|visit| visit.exit()).fold(Exit::differs_if(conflicts > 0), Exit::max)
 }
 
 fn summary(peer: &str, report: &Report, elapsed: Duration) -> Vec<String> {

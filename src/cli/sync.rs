@@ -1,27 +1,33 @@
 //! `puente sync`
 
 use std::ffi::OsString;
-use std::path::Path;
-use std::time::Instant;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
+use bytesize::ByteSize;
 use clap::Parser;
 
+use super::alarm::Alarm;
 use super::meeting::{Counterpart, Meeting};
 use super::route::{PEER_HELP, Route};
 use super::summary::{self, Visit};
-use super::{Cli, Context, Exit, Failure, Outcome, Stop};
+use super::tour::{self, Errands};
+use super::{Cli, Context, Exit, Failure, Outcome, Stop, text};
 use crate::Error;
 use crate::daemon::shortfall;
 use crate::error::shown;
+use crate::folder::Progress;
 use crate::replica::peers::Peers;
 use crate::replica::{Replica, check_apart, default_name, real_path};
-use crate::session::{Options, Report};
+use crate::session::{LEAST_RATE, Options, Report, Throttle};
 
 /// Sync both ways with peers, once
 ///
 /// Changes on either side reach the other. Where both changed a path, both versions are kept. What is
 /// overwritten or deleted goes to the history in .puente. Away from a terminal, a sync that went well
 /// prints nothing, so it suits cron.
+///
+/// Several peers are visited at once, and what one brings is passed on to the others.
 #[derive(clap::Args)]
 #[command(after_help = PEER_HELP)]
 pub struct Args {
@@ -34,12 +40,32 @@ pub struct Args {
     /// List what would change, and change no file
     #[arg(short = 'n', long)]
     dry_run: bool,
+    /// Take the peers' changes, and give them none
+    #[arg(long, conflicts_with = "push_only")]
+    pull_only: bool,
+    /// Give the peers our changes, and take none
+    #[arg(long)]
+    push_only: bool,
+    /// Bytes a second in each direction, for all peers together, such as 500kB or 5MB
+    #[arg(long, value_name = "RATE", value_parser = rate)]
+    bwlimit: Option<u64>,
+    /// Stop after this long, such as 30s or 10m; the next run goes on from there
+    #[arg(long, value_name = "TIME", value_parser = text::duration)]
+    timeout: Option<Duration>,
     /// Go ahead although most of the files on one side are gone
     #[arg(long)]
     allow_mass_delete: bool,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
+}
+
+/// A bare number is refused, because rsync reads it as kibibytes, and `Mb` because it may mean bits.
+fn rate(text: &str) -> Result<u64, &'static str> {
+    let size = text.strip_suffix("/s").unwrap_or(text);
+    let has_unit = size.ends_with(char::is_alphabetic) && !size.ends_with("Mb") && !size.ends_with("Gb");
+    let rate = size.parse::<ByteSize>().ok().filter(|rate| has_unit && rate.0 >= LEAST_RATE);
+    rate.map(|rate| rate.0).ok_or("expected bytes a second with a unit, from 1kB up, such as 500kB or 5MB")
 }
 
 /// One peer to sync with.
@@ -49,11 +75,35 @@ struct Errand {
     route: Result<Route, Failure>,
 }
 
+/// What the visits of one run have in common.
+struct Run<'a> {
+    args: &'a Args,
+    alarm: &'a Alarm,
+    here: PathBuf,
+    peers: Peers,
+    errands: Vec<Errand>,
+    options: Options,
+}
+
 impl Args {
     pub fn run(self, context: &Context<'_>) -> Outcome {
+        let alarm = Alarm::set(context, self.timeout)?;
+        let outcome = alarm.guard(context, |timed| self.prepare(context, timed, &alarm)?.run(context, timed));
+        if let (Err(Stop::Served(_)), None) = (&outcome, context.daemon) {
+            alarm.outlast_server(context.console);
+        }
+        outcome
+    }
+
+    fn prepare<'a>(
+        &'a self,
+        context: &Context<'_>,
+        timed: &Progress,
+        alarm: &'a Alarm,
+    ) -> Result<Run<'a>, Stop> {
         let (here, peers) = match context.replica() {
             Ok(replica) => {
-                context.defer_to_server(&replica)?;
+                context.within(timed).defer_to_server(&replica)?;
                 // A mistake in the settings is reported once, and not for each peer.
                 replica.rules()?;
                 (replica.path().to_owned(), replica.peers()?)
@@ -63,13 +113,14 @@ impl Args {
             }
             Err(failure) => return Err(failure.into()),
         };
-        let mut visits = Vec::new();
-        for errand in self.errands(context, &peers)? {
-            let visit = self.visit(context, &here, &peers, errand)?;
-            visit.print(context, self.dry_run, self.json);
-            visits.push(visit);
-        }
-        Ok(summary::conclude(context, &visits, self.dry_run, self.json))
+        let options = Options {
+            dry_run: self.dry_run,
+            allow_mass_delete: self.allow_mass_delete,
+            push_only: self.push_only,
+            pull_only: self.pull_only,
+            throttle: Throttle::new(self.bwlimit),
+        };
+        Ok(Run { args: self, alarm, errands: self.errands(context, &peers)?, here, peers, options })
     }
 
     fn errands(&self, context: &Context<'_>, peers: &Peers) -> Result<Vec<Errand>, Failure> {
@@ -78,7 +129,8 @@ impl Args {
             route: Route::resolve(context, peers, word),
         });
         let reachable = peers.iter().filter(|peer| peer.location.is_some());
-        let listed = reachable.map(|peer| Errand { label: peer.name.clone(), route: Route::to(peer) });
+        let listed = reachable.filter(|peer| !(self.pull_only && peer.read_only));
+        let listed = listed.map(|peer| Errand { label: peer.name.clone(), route: Route::to(peer) });
         let errands: Vec<_> = if self.peers.is_empty() { listed.collect() } else { given.collect() };
         if errands.is_empty() {
             return Err(Failure::new("no peer has an address, so there is nobody to sync with").hint(
@@ -87,42 +139,97 @@ impl Args {
         }
         Ok(errands)
     }
+}
+
+impl Errands for Run<'_> {
+    fn count(&self) -> usize {
+        self.errands.len()
+    }
 
     /// A failure becomes part of the visit, so that one peer does not hide the others.
-    fn visit(
-        &self,
-        context: &Context<'_>,
-        here: &Path,
-        peers: &Peers,
-        errand: Errand,
-    ) -> Result<Visit, Stop> {
-        let Errand { label, route } = errand;
-        let met = route.map_err(Stop::from).and_then(|route| self.meet(context, here, route));
+    fn visit(&self, context: &Context<'_>, peer: usize, again: bool) -> Result<Visit, Stop> {
+        let errand = &self.errands[peer];
+        let queues = !again && !self.args.dry_run && errand.route.is_ok();
+        let replica = Replica::find(&self.here)?.filter(|_| queues);
+        let _turn = match replica.map(|it| it.await_turn(&errand.label, context.progress)).transpose() {
+            Ok(Some(None)) => return Ok(Visit::failed(&errand.label, gave_way())),
+            Ok(turn) => turn,
+            Err(error) => return Ok(Visit::failed(&errand.label, self.explained(error.into()))),
+        };
+        let visit = self.attempt(context, errand)?;
+        // Of two visits that meet a new replica's first peers, one may find its ledger given up by the other.
+        let was_crossed = visit.outcome.as_ref().is_err_and(is_stop) && context.progress.check().is_ok();
+        if was_crossed { self.attempt(context, errand) } else { Ok(visit) }
+    }
+
+    fn visited(&self, context: &Context<'_>, visit: &Visit, again: bool) {
+        visit.announce(context, self.args.dry_run, self.args.json, again);
+    }
+
+    fn lull(&self, _context: &Context<'_>) {}
+
+    /// A thread that waits for a dead disk cannot be stopped. A server's client gives up by itself.
+    fn stuck(&self, context: &Context<'_>, visits: &[Option<Visit>]) {
+        if context.daemon.is_none() {
+            let exit = self.conclude(context, visits).max(Exit::Incomplete);
+            context.console.flush();
+            self.alarm.obey_signal();
+            std::process::exit(exit.code().into());
+        }
+    }
+}
+
+impl Run<'_> {
+    fn run(&self, context: &Context<'_>, timed: &Progress) -> Outcome {
+        let visits = tour::run(context, timed, self)?;
+        Ok(self.conclude(context, &visits))
+    }
+
+    fn conclude(&self, context: &Context<'_>, visits: &[Option<Visit>]) -> Exit {
+        let missed = |(errand, visit): (&Errand, &Option<Visit>)| {
+            let missed = || Visit::failed(&errand.label, self.explained(Error::Cancelled.into()));
+            visit.is_none().then(missed).inspect(|missed| self.visited(context, missed, false))
+        };
+        let missed = Vec::from_iter(self.errands.iter().zip(visits).map(missed));
+        let visits =
+            visits.iter().zip(&missed).filter_map(|(visit, missed)| visit.as_ref().or(missed.as_ref()));
+        summary::conclude(context, &Vec::from_iter(visits), self.args.dry_run, self.args.json)
+    }
+
+    fn attempt(&self, context: &Context<'_>, errand: &Errand) -> Result<Visit, Stop> {
+        let met = errand.route.clone().map_err(Stop::from).and_then(|route| self.meet(context, route));
         let started = Instant::now();
         let (peer, id, outcome) = match met {
             Ok(meeting) => {
                 let Counterpart { name, id, .. } = meeting.peer.clone();
-                let options = Options {
-                    dry_run: self.dry_run,
-                    allow_mass_delete: self.allow_mass_delete,
-                    ..Options::default()
-                };
-                (name, id, meeting.sync(context, options))
+                (name, id, meeting.sync(context, self.options.clone()))
             }
             Err(Stop::Failed(failure)) => {
-                let id = peers.named(&label).map(|peer| peer.id);
-                (label, id, Err(failure))
+                (errand.label.clone(), self.peers.named(&errand.label).map(|peer| peer.id), Err(failure))
             }
             Err(served) => return Err(served),
         };
-        if let (false, Some(id), Ok(replica)) = (self.dry_run, id, Replica::at(here)) {
+        let outcome = outcome.map_err(|failure| self.explained(failure));
+        if let (false, Some(id), Ok(replica)) = (self.args.dry_run, id, Replica::at(&self.here)) {
             let writer = outcome.as_ref().ok().and_then(|report| report.writer_there);
             replica.note_contact(id, writer, what_went_wrong(&outcome));
         }
         Ok(Visit { peer, outcome, elapsed: started.elapsed() })
     }
 
-    fn meet(&self, context: &Context<'_>, here: &Path, route: Route) -> Result<Meeting, Stop> {
+    /// Says why, if it was `--timeout` that stopped the work.
+    fn explained(&self, failure: Failure) -> Failure {
+        match failure.exit {
+            _ if !self.alarm.is_past_deadline() => failure,
+            Exit::Incomplete | Exit::Unreachable => {
+                Failure { message: format!("timed out: {}", failure.message), ..failure }
+            }
+            _ => failure,
+        }
+    }
+
+    fn meet(&self, context: &Context<'_>, route: Route) -> Result<Meeting, Stop> {
+        let here = &*self.here;
         let Route::Directory(there) = route else { return Meeting::by(context, here, route) };
         let there = real_path(&there)?;
         check_apart(here, &there)?;
@@ -131,7 +238,7 @@ impl Args {
                 host.peers()?.check_apart(guest)?;
             }
         }
-        match (self.init, self.dry_run) {
+        match (self.args.init, self.args.dry_run) {
             (false, _) => meet_known(context, here, &there),
             (true, true) => Meeting::rehearsed(context, here, &there),
             (true, false) => {
@@ -140,6 +247,16 @@ impl Args {
             }
         }
     }
+}
+
+fn is_stop(failure: &Failure) -> bool {
+    failure.exit == Exit::Incomplete
+}
+
+fn gave_way() -> Failure {
+    Failure::new("not synced by this run, because one sync with it is under way and another waits to follow")
+        .hint("that one will carry the changes; if this is usual, sync less often or give --timeout")
+        .exit(Exit::Incomplete)
 }
 
 fn what_went_wrong(outcome: &Result<Report, Failure>) -> Option<String> {

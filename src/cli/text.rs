@@ -2,9 +2,10 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use jiff::{Span, SpanRelativeTo, Timestamp};
 use serde_json::{Map, Value};
 
 use crate::causal::is_replica_name;
@@ -66,6 +67,13 @@ pub fn bytes_of(path: &Path) -> &[u8] {
 /// Parses the name of a replica or a peer.
 pub fn name(text: &str) -> Result<String, &'static str> {
     if is_replica_name(text) { Ok(text.to_owned()) } else { Err(NAME_RULE) }
+}
+
+/// Parses a length of time.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let duration = duration.ok().filter(|duration| duration.is_positive());
+    duration.map(|duration| duration.unsigned_abs()).ok_or("expected a time such as 30s, 10m, 2h or 7d")
 }
 
 #[cfg(test)]

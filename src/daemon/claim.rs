@@ -1,8 +1,10 @@
 //! Getting at a replica's store: by taking its lock, or through the server that has it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::Daemon;
 use super::control::Control;
@@ -11,6 +13,9 @@ use crate::replica::{Held, Lock, Replica};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+/// The replicas that this process holds and does not serve. Its threads share them, as a server's do.
+static OPEN: Mutex<Vec<Weak<Held>>> = Mutex::new(Vec::new());
 
 pub enum Access {
     Held(Arc<Held>),
@@ -49,7 +54,7 @@ pub fn claim<const N: usize>(
         }
         let Some(busy) = busy else {
             let opened = claims.into_iter().flatten().map(|claim| match claim {
-                Claim::Locked(lock) => lock.open().map(|held| Access::Held(Arc::new(held))),
+                Claim::Locked(lock) => lock.open().map(|held| Access::Held(share(held))),
                 Claim::Ready(access) => Ok(access),
             });
             let mut opened = opened.collect::<Result<Vec<_>>>()?.into_iter();
@@ -62,6 +67,18 @@ pub fn claim<const N: usize>(
     }
 }
 
+fn share(held: Held) -> Arc<Held> {
+    let (held, mut open) = (Arc::new(held), OPEN.lock());
+    open.retain(|other| other.strong_count() > 0);
+    open.push(Arc::downgrade(&held));
+    held
+}
+
+fn shared(replica: &Replica) -> Option<Arc<Held>> {
+    let open = Vec::from_iter(OPEN.lock().iter().filter_map(Weak::upgrade));
+    open.into_iter().find(|held| held.replica.path() == replica.path() && held.folder.is_usable())
+}
+
 fn try_claim(replica: &Replica, within: Option<&Arc<Daemon>>) -> Result<Option<Claim>> {
     if let Some(daemon) = within
         && let Some(served) = daemon.serving(replica)
@@ -69,6 +86,8 @@ fn try_claim(replica: &Replica, within: Option<&Arc<Daemon>>) -> Result<Option<C
         if let Some(held) = served.try_open(daemon)? {
             return Ok(Some(Claim::Ready(Access::Held(held))));
         }
+    } else if let Some(held) = shared(replica) {
+        return Ok(Some(Claim::Ready(Access::Held(held))));
     } else if let Some(lock) = replica.try_lock()? {
         return Ok(Some(Claim::Locked(lock)));
     }

@@ -28,6 +28,7 @@ pub mod verify;
 pub mod writes;
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 pub use problem::{Cause, Notice, Problem};
@@ -81,6 +82,8 @@ pub struct Folder {
     /// Directories that are never synced, whatever they are called.
     excluded: Vec<(u64, u64)>,
     work: Mutex<()>,
+    /// How many wait for `work`.
+    waiting: AtomicUsize,
 }
 
 /// The right to scan, merge and apply. Whatever a crash left unfinished has been finished.
@@ -135,7 +138,7 @@ impl Folder {
 
     fn new(path: &Path, root: Dir, store: Store, anchor: Option<Anchor>, excluded: &[PathBuf]) -> Self {
         let excluded = excluded.iter().filter_map(|dir| identity_at(dir)).collect();
-        Self { path: path.to_owned(), root, store, anchor, excluded, work: Mutex::new(()) }
+        Self { path: path.to_owned(), root, store, anchor, excluded, work: Mutex::new(()), waiting: 0.into() }
     }
 
     /// False once the folder is no longer at its path, or its store has failed. Open it again then.
@@ -156,9 +159,27 @@ impl Folder {
         job()
     }
 
+    /// Whether some work waits for the work that is being done.
+    pub fn is_awaited(&self) -> bool {
+        self.waiting.load(Relaxed) > 0
+    }
+
+    fn await_others(&self, progress: &Progress) -> Result<MutexGuard<'_, ()>> {
+        self.waiting.fetch_add(1, Relaxed);
+        let exclusive = loop {
+            match (self.work.try_lock_for(progress::POLL), progress.check()) {
+                (Some(exclusive), _) => break Ok(exclusive),
+                (None, Err(cancelled)) => break Err(cancelled),
+                (None, Ok(())) => {}
+            }
+        };
+        self.waiting.fetch_sub(1, Relaxed);
+        exclusive
+    }
+
     /// Waits for other work on this folder to end.
     pub fn work<'a>(&'a self, rules: &'a Rules, progress: &'a Progress) -> Result<Work<'a>> {
-        let work = Work { folder: self, rules, progress, _exclusive: self.work.lock() };
+        let work = Work { folder: self, rules, progress, _exclusive: self.await_others(progress)? };
         self.check_in_place()?;
         if self.is_replica() {
             apply::recover(&work)?;

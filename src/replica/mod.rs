@@ -9,6 +9,7 @@ mod location;
 pub mod peers;
 mod state_dir;
 pub mod ticket;
+mod turn;
 
 use std::collections::BTreeSet;
 use std::fs::File;

@@ -66,6 +66,8 @@ pub(super) struct Shared {
     pub waiting: AtomicU64,
     /// Our requests for content that have no answer yet.
     unanswered: AtomicU64,
+    /// Whether the apply is waiting for one of those answers.
+    starved: AtomicBool,
     /// What the peer last said of its link.
     ample: AtomicBool,
     notes: Mutex<Vec<Note>>,
@@ -86,14 +88,14 @@ impl Shared {
         self.failure.lock().get_or_insert(error);
     }
 
-    fn has_stalled(&self, stall: &mut Stall, received: u64) -> bool {
-        let (awaiting, bytes) = (self.unanswered.load(Relaxed) > 0, received + self.writer.bytes_sent());
-        let stalled = stall.is_over_limit(Instant::now(), awaiting, bytes);
-        if stalled {
-            let reason = "nothing has moved to or from the peer for ten minutes";
+    fn has_stalled(&self, stall: &mut Stall, received: u64, folder: &Folder) -> bool {
+        let (awaiting, bytes) = (self.starved.load(Relaxed), received + self.writer.bytes_sent());
+        let overrun = stall.overrun(Instant::now(), awaiting, bytes, folder.is_awaited());
+        if let Some(waited) = overrun {
+            let reason = format!("nothing has moved to or from the peer for {} s", waited.as_secs());
             self.fail(Error::Disconnected(io::Error::new(io::ErrorKind::TimedOut, reason)));
         }
-        stalled
+        overrun.is_some()
     }
 }
 
@@ -125,6 +127,7 @@ pub fn run<T>(
         nodes_received,
         waiting,
         unanswered,
+        starved: false.into(),
         ample,
         notes,
         failure,
@@ -149,7 +152,7 @@ pub fn run<T>(
             }
         });
         let (mut stall, received) = (Stall::default(), &received);
-        let stalled = move || shared.has_stalled(&mut stall, received.load(Relaxed));
+        let stalled = move || shared.has_stalled(&mut stall, received.load(Relaxed), folder);
         scope.spawn(|| watch(progress, deadlines, stalled, &cut));
         let local = handshake_round_trips == 0;
         let connection = Connection { shared, control, answers, tasks, local, waits: 0.into() };
@@ -414,7 +417,9 @@ impl Supplier for Connection<'_> {
     }
 
     fn answer(&self) -> Result<Bytes> {
+        self.shared.starved.store(true, Relaxed);
         let answer = self.answers.recv().map_err(|_| ended())?;
+        self.shared.starved.store(false, Relaxed);
         self.shared.unanswered.fetch_sub(1, Relaxed);
         match answer {
             Answer::Content(bytes) => Ok(bytes),

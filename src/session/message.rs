@@ -27,8 +27,18 @@ cbor_enum!(Purpose { 0 => Sync, 1 => DryRun, 2 => Compare });
 pub struct Open {
     pub purpose: Purpose,
     pub allow_mass_delete: bool,
+    /// Whether the other side is to take nothing.
+    pub pull_only: bool,
+    /// The most bytes a second that the other side is to send.
+    pub rate: Option<u64>,
 }
-cbor_struct!(Open { purpose, allow_mass_delete });
+cbor_struct!(Open { purpose, allow_mass_delete, pull_only, rate });
+
+impl Open {
+    pub const fn plain(purpose: Purpose) -> Self {
+        Self { purpose, allow_mass_delete: false, pull_only: false, rate: None }
+    }
+}
 
 /// The hashes at the top of a ledger that is not empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -16,9 +16,11 @@ mod steps;
 pub mod stream;
 mod sync;
 pub mod terms;
+mod throttle;
 
 pub use compare::{Comparison, Verdict};
 pub use connection::{Traffic, refuse};
+pub use throttle::{LEAST_RATE, Throttle};
 
 use self::background::Background;
 use self::compare::Look;
@@ -45,12 +47,15 @@ pub struct Party<'a> {
     pub peer: &'a str,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     pub dry_run: bool,
     pub allow_mass_delete: bool,
     /// Takes nothing from the peer.
     pub push_only: bool,
+    /// Gives the peer nothing.
+    pub pull_only: bool,
+    pub throttle: Throttle,
 }
 
 /// What happened on one side.
@@ -73,7 +78,28 @@ pub struct Report {
     pub writer_there: Option<WriterId>,
     /// Whether the peer lacks changes of ours, and takes none from us.
     pub refused: bool,
+    /// Whether the ledger or the disk here has something new, which other peers may lack.
+    pub learned: bool,
     pub traffic: Traffic,
+}
+
+impl Report {
+    /// Adds what an `earlier` sync with the same peer did. Its problems have been tried again since.
+    pub fn include(&mut self, earlier: Self) {
+        if earlier.here.counts.total() > 0 {
+            self.sync_id = earlier.sync_id;
+        }
+        for (side, earlier) in [(&mut self.here, earlier.here), (&mut self.there, earlier.there)] {
+            side.counts += earlier.counts;
+            side.notices.splice(..0, earlier.notices);
+        }
+        let (sum, more) = (&mut self.traffic, earlier.traffic);
+        sum.bytes_sent += more.bytes_sent;
+        sum.bytes_received += more.bytes_received;
+        sum.round_trips += more.round_trips;
+        sum.nodes_sent += more.nodes_sent;
+        sum.nodes_received += more.nodes_received;
+    }
 }
 
 impl Side {
@@ -142,32 +168,37 @@ pub fn call<E: From<Error>>(
     connect: impl FnOnce() -> Result<Stream, E>,
 ) -> Result<Report, E> {
     let purpose = if options.dry_run { Purpose::DryRun } else { Purpose::Sync };
-    let open = Open { purpose, allow_mass_delete: options.allow_mass_delete };
+    let Options { allow_mass_delete, pull_only, ref throttle, .. } = options;
+    let open = Open { purpose, allow_mass_delete, pull_only, rate: throttle.rate() };
+    let connect = || connect().map(|stream| throttle.wrap(stream));
     let drive = |connection: &Connection<'_>, scan: &mut Background<'_, Scanned>| {
         Sync::new(party, connection, open, !options.push_only).run(scan)
     };
     let (ending, traffic) = party.open(open, connect, |saved| party.scan(open, saved), drive)?;
-    Ok(with_traffic(sync::finish(party, ending)?, traffic))
+    let report = with_traffic(sync::finish(party, ending)?, traffic);
+    Ok(Report { refused: report.refused && !pull_only, ..report })
 }
 
 /// Serves one caller, whom the caller of this function trusts. Nothing is taken from one that is
 /// `read_only`. After a comparison the report holds only the traffic.
 pub fn answer(party: &Party<'_>, read_only: bool, stream: Stream) -> Result<Report> {
-    let (ending, traffic) = connection::run(stream, party.folder, party.progress, |connection| {
-        let open = connection.open()?;
-        let open = Open { allow_mass_delete: open.allow_mass_delete && !read_only, ..open };
-        match open.purpose {
-            Purpose::Compare => Look::take(party)?.serve(connection).map(|()| None),
-            Purpose::Sync | Purpose::DryRun => std::thread::scope(|scope| {
-                let mut scan = Background::start(scope, party.progress, |saved| party.scan(open, saved));
-                Sync::new(party, connection, open, !read_only).run(&mut scan).map(Some)
-            }),
-        }
-    })?;
-    Ok(with_traffic(
-        ending.map(|ending| sync::finish(party, ending)).transpose()?.unwrap_or_default(),
-        traffic,
-    ))
+    let throttle = Throttle::default();
+    let (ending, traffic) =
+        connection::run(throttle.wrap(stream), party.folder, party.progress, |connection| {
+            let open = connection.open()?;
+            throttle.limit_sending(open.rate);
+            let open = Open { allow_mass_delete: open.allow_mass_delete && !read_only, ..open };
+            match open.purpose {
+                Purpose::Compare => Look::take(party)?.serve(connection).map(|()| None),
+                Purpose::Sync | Purpose::DryRun => std::thread::scope(|scope| {
+                    let mut scan = Background::start(scope, party.progress, |saved| party.scan(open, saved));
+                    Sync::new(party, connection, open, !read_only && !open.pull_only).run(&mut scan).map(Some)
+                }),
+            }
+        })?;
+    let report = ending.map(|ending| sync::finish(party, ending)).transpose()?.unwrap_or_default();
+    // A caller that takes nothing has what it asked for.
+    Ok(with_traffic(Report { refused: false, ..report }, traffic))
 }
 
 fn with_traffic(report: Report, traffic: Traffic) -> Report {
@@ -181,7 +212,7 @@ pub fn compare<T, E: From<Error>>(
     connect: impl FnOnce() -> Result<Stream, E>,
     then: impl FnOnce(&Comparison<'_>) -> T,
 ) -> Result<T, E> {
-    let open = Open { purpose: Purpose::Compare, allow_mass_delete: false };
+    let open = Open::plain(Purpose::Compare);
     let drive = |connection: &Connection<'_>, look: &mut Background<'_, Look<'_>>| {
         look.finish()?.against_remote(party, connection, then)
     };

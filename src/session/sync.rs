@@ -99,6 +99,7 @@ impl<'a> Sync<'a> {
             self.report.there.counts += their_done.counts;
             (self.report.here.conflicts, self.report.there.conflicts) =
                 (done.conflicts, their_done.conflicts);
+            self.report.learned |= syncs && ours.takes && (!done.covers || done.counts.total() > 0);
             self.report.refused = !theirs.takes && !their_done.covers;
             rounds += usize::from(!terms.is_preliminary());
             let both_take = ours.takes && theirs.takes;
@@ -135,7 +136,12 @@ impl<'a> Sync<'a> {
         let mut applied = Applied::default();
         if terms.syncs && !terms.is_adoption() && !terms.ours.scanning {
             self.party.progress.enter(Phase::Transferring);
-            applied = self.party.apply(self.connection, &self.occasion, &self.report.here.problems)?;
+            if self.takes {
+                applied = self.party.apply(self.connection, &self.occasion, &self.report.here.problems)?;
+            } else {
+                // What is pending stays so. Looking at it forgets the positions that need nothing.
+                self.party.work()?.pending()?;
+            }
         }
         let any = |causes: &[Cause]| applied.problems.iter().any(|problem| causes.contains(&problem.cause));
         let (stale, lacking) = (any(&[Cause::Changed, Cause::WrongBytes]), any(&[Cause::NotHeld]));

@@ -190,7 +190,7 @@ fn notes() -> Vec<Note> {
 
 fn messages(state: &State, memory: &Memory) -> Vec<Sample> {
     let Ledger { vector, members, .. } = state.ledger.clone();
-    let open = |purpose| Message::Open(Open { purpose, allow_mass_delete: false });
+    let open = |purpose| Message::Open(Open::plain(purpose));
     let whole = Piece::new(name("hello.txt"), content(b"hello"), 0, 5);
     let pieces = vec![whole.clone(), Piece { base: Some(Signature::of(b"jello")), ..whole }];
     let large = Content { hash: recipe().id(), size: recipe().size() };

@@ -91,7 +91,7 @@ fn a_message_has_one_encoding() {
     let piece = Piece { base: Some(Signature::of(&[7; 3000])), ..Piece::new(name(0), content, 0, 1) };
     let mut messages = vec![
         Message::Hello(PROTOCOL),
-        Message::Open(Open { purpose: Purpose::DryRun, allow_mass_delete: true }),
+        Message::Open(Open { allow_mass_delete: true, ..Open::plain(Purpose::DryRun) }),
         Message::Offer(Offer::of(&ledger, &author, true, true)),
         Message::Want(Want {
             writers: vec![WriterId(1)],

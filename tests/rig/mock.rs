@@ -14,7 +14,7 @@ use puente::session::stream::{Sink, Stream};
 use super::Role;
 use super::forgery::{DOT, Forgery};
 
-pub const SYNC: Message = Message::Open(Open { purpose: Purpose::Sync, allow_mass_delete: false });
+pub const SYNC: Message = Message::Open(Open::plain(Purpose::Sync));
 
 pub struct Mock {
     sink: Box<dyn Sink>,

@@ -7,7 +7,6 @@ use crossbeam_channel::Receiver;
 use super::examine::{Finding, Findings};
 use super::guard::Turnover;
 use super::walk::Report;
-use crate::Result;
 use crate::dag::cbor::Writer;
 use crate::dag::{Domain, RelPath};
 use crate::error::Doing;
@@ -20,6 +19,7 @@ use crate::folder::writes::write_changes;
 use crate::folder::{Notice, Work, random};
 use crate::ledger::{Edits, Position, Storage};
 use crate::store::{Durability, State, Table, Txn, View};
+use crate::{Error, Result};
 
 /// The most names in one commit, which bounds memory.
 const COMMIT_NAMES: usize = 8192;
@@ -37,6 +37,8 @@ pub struct Committer<'a> {
     turnover: Turnover,
     /// Whether a part of the scan should not be kept without the rest.
     indivisible: bool,
+    /// Whether it must not be: another file system is mounted, and its files are not all looked at yet.
+    remounted: bool,
     batch: Batch,
     unflushed: Unflushed,
 }
@@ -54,7 +56,17 @@ struct Batch {
 impl<'a> Committer<'a> {
     pub fn new(work: &'a Work<'a>, view: &'a View, allow_mass_delete: bool) -> Self {
         let (notices, turnover, batch, unflushed) = Default::default();
-        Self { work, view, allow_mass_delete, notices, turnover, indivisible: false, batch, unflushed }
+        Self {
+            work,
+            view,
+            allow_mass_delete,
+            notices,
+            turnover,
+            indivisible: false,
+            remounted: false,
+            batch,
+            unflushed,
+        }
     }
 
     /// Commits reports until there are no more. `finish` then says whether the walk was whole.
@@ -67,7 +79,7 @@ impl<'a> Committer<'a> {
     ) -> Result<()> {
         let mut soon = if self.view.state.ledger.root.is_none() { FIRST_SAVE } else { SAVE_EVERY };
         while let Ok(first) = reports.recv() {
-            let began = Instant::now();
+            let (began, mut stopped) = (Instant::now(), false);
             let ended = self.work.folder.store.write(Durability::Now, |txn, state| {
                 let (mut updates, mut ended) = (Updates::default(), true);
                 for report in [first].into_iter().chain(&reports) {
@@ -84,8 +96,12 @@ impl<'a> Committer<'a> {
                 self.commit(txn, state, &mut updates)?;
                 updates.finish(txn)?;
                 if ended {
-                    finish()?;
-                    self.guard(state)?;
+                    match finish() {
+                        Err(Error::Cancelled) if self.may_keep_a_part() => stopped = true,
+                        finished => finished?,
+                    }
+                    // The rest of the scan may find that the files were only moved.
+                    self.guard(state).map_err(|held| if stopped { Error::Cancelled } else { held })?;
                 }
                 // A peer must not hear of a version that a power cut could take from this disk. Nor may
                 // the checkout vouch for one, or what the cut leaves would spread as an edit of it.
@@ -97,12 +113,19 @@ impl<'a> Committer<'a> {
             })?;
             if ended {
                 sys::heap::trim();
-                return Ok(());
+                return if stopped { Err(Error::Cancelled) } else { Ok(()) };
             }
             soon = SAVE_EVERY.min(soon * 4);
             saved();
         }
         finish()
+    }
+
+    /// Whether to save a scan that was stopped. Half of a move counts as deletions and is not renamed on
+    /// a peer. That is the lesser evil only if time has run out, as it may do on every later run too.
+    fn may_keep_a_part(&self) -> bool {
+        let is_divisible = !self.indivisible && !self.turnover.any_gone();
+        is_divisible || (self.work.progress.is_cancelled() && !self.remounted)
     }
 
     fn take(&mut self, txn: &mut Txn<'_>, report: Report) -> Result<()> {
@@ -127,7 +150,9 @@ impl<'a> Committer<'a> {
                 self.turnover.note(old, new);
             }
             let volume = |record: &Record| record.directory().map(|shown| shown.volume);
-            self.indivisible |= volume(old).is_some() && volume(old) != volume(new);
+            let was_directory = volume(old).is_some();
+            self.indivisible |= was_directory && volume(old) != volume(new);
+            self.remounted |= was_directory && volume(old).flatten() != volume(new).flatten();
             let version = |record: &Record| record.main.as_ref().map(|shown| shown.version.clone());
             if version(old) != version(new) || old.copies != new.copies {
                 self.batch.summary.put(name).put(&version(new));

@@ -92,11 +92,13 @@ impl Work<'_> {
         std::thread::scope(|scope| {
             let mut walker = Some(scope.spawn(|| Walker::new(self, &view, displaced, sender).run(root)));
             committer.run(reports, saved, || {
-                if let Some(walker) = walker.take() {
-                    (scanned.problems, latest_intact) = super::joined(walker)?;
-                }
+                let walked = walker.take().map(super::joined);
                 // A folder that was swapped in mid-scan looks like deletions.
-                self.folder.check_in_place()
+                self.folder.check_in_place()?;
+                if let Some(walked) = walked {
+                    (scanned.problems, latest_intact) = walked?;
+                }
+                Ok(())
             })
         })?;
         scanned.notices.append(&mut committer.notices);

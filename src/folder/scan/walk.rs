@@ -132,10 +132,12 @@ impl<'a> Walker<'a> {
             |names: &mut dyn Iterator<Item = (Name, bool, Option<_>)>, moved: Records| -> Result<_> {
                 self.work.progress.check()?;
                 let mut examiner = Examiner::new(self, task, &dir, &stat, listing.as_ref(), moved);
-                for (name, listed, record) in names {
+                for (name, listed, record) in names.take_while(|_| self.work.progress.check().is_ok()) {
                     examiner.examine(name, listed, record.unwrap_or_default())?;
                 }
+                // What was read before a stop is reported all the same.
                 let outcome = examiner.finish()?;
+                self.work.progress.check()?;
                 complete.fetch_and(outcome.complete, Relaxed);
                 changed.fetch_or(outcome.changed, Relaxed);
                 for below in outcome.subdirectories {
