@@ -25,6 +25,7 @@ pub mod spot;
 pub mod supply;
 pub mod sys;
 pub mod verify;
+pub mod watch;
 pub mod writes;
 
 use std::path::{Path, PathBuf};
@@ -81,6 +82,8 @@ pub struct Folder {
     anchor: Option<Anchor>,
     /// Directories that are never synced, whatever they are called.
     excluded: Vec<(u64, u64)>,
+    /// Set in a daemon. Without one, every scan looks at everything.
+    pub watch: Option<watch::Watch>,
     work: Mutex<()>,
     /// How many wait for `work`.
     waiting: AtomicUsize,
@@ -138,7 +141,16 @@ impl Folder {
 
     fn new(path: &Path, root: Dir, store: Store, anchor: Option<Anchor>, excluded: &[PathBuf]) -> Self {
         let excluded = excluded.iter().filter_map(|dir| identity_at(dir)).collect();
-        Self { path: path.to_owned(), root, store, anchor, excluded, work: Mutex::new(()), waiting: 0.into() }
+        Self {
+            path: path.to_owned(),
+            root,
+            store,
+            anchor,
+            excluded,
+            watch: None,
+            work: Mutex::new(()),
+            waiting: 0.into(),
+        }
     }
 
     /// False once the folder is no longer at its path, or its store has failed. Open it again then.

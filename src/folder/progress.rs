@@ -42,6 +42,7 @@ pub struct Progress {
     cancelled: AtomicBool,
     interrupted: AtomicBool,
     awaited: AtomicBool,
+    unattended: AtomicBool,
     parts: Mutex<Vec<Weak<Progress>>>,
 }
 
@@ -50,6 +51,7 @@ impl Progress {
     pub fn part(&self) -> Arc<Self> {
         let (part, mut parts) = (Arc::<Self>::default(), self.parts.lock());
         part.cancelled.store(self.is_cancelled(), Relaxed);
+        part.unattended.store(self.is_unattended(), Relaxed);
         parts.retain(|part| part.strong_count() > 0);
         parts.push(Arc::downgrade(&part));
         part
@@ -107,6 +109,15 @@ impl Progress {
 
     pub fn is_hurried(&self) -> bool {
         self.awaited.load(Relaxed)
+    }
+
+    /// Says that a daemon does this work of its own accord, so that what is still being written can wait.
+    pub fn leave_unattended(&self) {
+        self.unattended.store(true, Relaxed);
+    }
+
+    pub fn is_unattended(&self) -> bool {
+        self.unattended.load(Relaxed)
     }
 
     /// The work stops at its next safe point, with [`Error::Cancelled`].

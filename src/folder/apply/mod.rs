@@ -210,7 +210,11 @@ impl Pass<'_> {
         placed: &mut Placed,
     ) -> Result<bool> {
         let (work, view) = (self.work, self.work.folder.store.view()?);
-        needs.look_at_home(work.folder, &view, !self.first || self.supplier.is_none_or(Supplier::is_sparing))?;
+        needs.look_at_home(
+            work.folder,
+            &view,
+            !self.first || self.supplier.is_none_or(Supplier::is_sparing),
+        )?;
         sys::heap::trim();
         let stager =
             Stager { work, supplier: self.supplier, setbacks: Mutex::default(), failure: Mutex::default() };

@@ -101,7 +101,7 @@ impl<'a> Committer<'a> {
                         finished => finished?,
                     }
                     // The rest of the scan may find that the files were only moved.
-                    self.guard(state).map_err(|held| if stopped { Error::Cancelled } else { held })?;
+                    self.guard(txn, state).map_err(|held| if stopped { Error::Cancelled } else { held })?;
                 }
                 // A peer must not hear of a version that a power cut could take from this disk. Nor may
                 // the checkout vouch for one, or what the cut leaves would spread as an edit of it.
@@ -194,10 +194,16 @@ impl<'a> Committer<'a> {
     }
 
     /// Counts deletions since the last sync, so that a look at the status halfway through changes nothing.
-    fn guard(&mut self, state: &mut State) -> Result<()> {
+    fn guard(&mut self, txn: &mut Txn<'_>, state: &mut State) -> Result<()> {
         let (deleted, returned) = (self.turnover.deleted(), self.turnover.returned());
-        state.count_deletions(self.view.state.ledger.tally().files, deleted, returned);
+        let files = self.view.state.ledger.tally().files;
+        if self.work.folder.watch.is_some() && deleted > 0 {
+            // A watch also sees the files that come and go between two syncs, which are no loss.
+            state.deleted = state.deleted.min(state.deleted_of.saturating_sub(files));
+        }
+        state.count_deletions(files, deleted, returned);
         if deleted > 0 && !self.allow_mass_delete {
+            self.work.count_attrition(txn, state, files, deleted)?;
             self.work.rules.guard.check(state)?;
         }
         Ok(())

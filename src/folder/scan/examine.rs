@@ -187,7 +187,8 @@ impl<'a> Examiner<'a> {
                 self.listing.is_some_and(|l| !l.steady) && !matches!(dir.find(name.as_bytes()), Ok(None));
             return Ok((if replaced { Found::Vanished } else { gone() }, None));
         }
-        let stat = match dir.stat(name.as_bytes()) {
+        let watched = self.walker.sight.map(|sight| sight.stat(&self.task.path, dir, name));
+        let stat = match watched.unwrap_or_else(|| dir.stat(name.as_bytes())) {
             Ok(stat) => stat,
             Err(error) => return Ok((error.into(), None)),
         };
@@ -293,6 +294,7 @@ impl<'a> Examiner<'a> {
             },
             known: old.is_some_and(|old| old.print.inode == stat.print.inode),
             native: None,
+            whole: true,
         });
     }
 

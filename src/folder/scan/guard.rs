@@ -23,7 +23,11 @@ impl Default for Guard {
 impl Guard {
     /// Judges the deletions since the last sync. A replica that has never synced has nothing to delete from.
     pub fn check(&self, state: &State) -> Result<()> {
-        let (deleted, of) = (state.deleted, state.deleted_of.max(state.deleted));
+        self.check_count(state, state.deleted, state.deleted_of)
+    }
+
+    pub(super) fn check_count(&self, state: &State, deleted: u64, of: u64) -> Result<()> {
+        let of = of.max(deleted);
         if !state.ledger.members.0.is_empty() && self.holds(deleted, of) {
             return Err(Error::MassDelete { replica: state.author.name.clone(), deleted, of });
         }

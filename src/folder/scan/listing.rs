@@ -1,5 +1,6 @@
 //! The names in one directory, packed, since there can be millions.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::RangeInclusive;
 
@@ -31,6 +32,17 @@ impl Listing {
         })?;
         index.sort_unstable();
         Ok(Self { bytes, index, steady: sys::stat(dir)?.print == before.print, refused })
+    }
+
+    /// Lists only `wanted`, by looking each up. One that gives an error counts as there.
+    pub fn look_up(dir: &Dir, wanted: &BTreeSet<Name>) -> Self {
+        let (mut bytes, mut index) = (Vec::new(), Vec::new());
+        for name in wanted.iter().filter(|name| !matches!(dir.find(name.as_bytes()), Ok(None))) {
+            index.push((name.key(), bytes.len()));
+            bytes.extend(name.as_bytes().iter().chain(&[0]));
+        }
+        index.sort_unstable();
+        Self { bytes, index, steady: false, refused: Vec::new() }
     }
 
     /// The names whose keys are in `keys`, in ascending order.

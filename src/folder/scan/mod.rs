@@ -1,5 +1,6 @@
 //! The scan: the folder against the checkout, giving writes in the ledger.
 
+mod attrition;
 mod belief;
 mod commit;
 mod displaced;
@@ -8,6 +9,7 @@ mod guard;
 mod listing;
 mod look;
 mod walk;
+mod watched;
 
 pub use belief::{Belief, is_intact};
 pub use examine::{Finding, judge};
@@ -17,6 +19,7 @@ pub use look::Found;
 use self::commit::Committer;
 use self::displaced::Displaced;
 use self::walk::{Task, Walker};
+use super::watch::Sight;
 use super::{Notice, Problem, Work, sys};
 use crate::Result;
 use crate::dag::RelPath;
@@ -44,18 +47,32 @@ impl Work<'_> {
     pub fn scan_saving(&self, allow_mass_delete: bool, saved: &dyn Fn()) -> Result<Scanned> {
         let state = self.folder.store.view()?.state;
         let anchor = self.folder.anchor.as_ref().map_or(state.anchor, |anchor| anchor.sum);
-        let mut scanned = Scanned::default();
+        let believed = state.trust == Trust::Full && anchor == state.anchor;
+        let scanned =
+            self.with_sight(!believed, &|sight| self.scan_in(sight, anchor, allow_mass_delete, saved));
+        self.conclude_attrition(&scanned, allow_mass_delete).and(scanned)
+    }
+
+    fn scan_in(
+        &self,
+        sight: Option<&Sight<'_>>,
+        anchor: u64,
+        allow_mass_delete: bool,
+        saved: &dyn Fn(),
+    ) -> Result<Scanned> {
+        let (state, mut scanned) = (self.folder.store.view()?.state, Scanned::default());
         let belief = match state.trust {
             Trust::Full if anchor == state.anchor => Belief::Full,
             Trust::Adopting => Belief::None,
             Trust::Full => {
                 scanned.notices.push(Notice::Restored);
-                let latest_intact = self.walk(Belief::Probing, true, &|| (), &mut scanned)?;
+                let latest_intact = self.walk(None, Belief::Probing, true, &|| (), &mut scanned)?;
                 let restored_at = self.folder.anchor.as_ref().and_then(|anchor| anchor.laid);
                 Belief::EditsFrom(latest_intact.max(restored_at).unwrap_or_default())
             }
         };
         self.walk(
+            sight,
             belief,
             allow_mass_delete,
             if belief == Belief::Full { saved } else { &|| () },
@@ -74,15 +91,20 @@ impl Work<'_> {
     /// Returns the latest ctime among the files that a probe found intact.
     fn walk(
         &self,
+        sight: Option<&Sight<'_>>,
         belief: Belief,
         allow_mass_delete: bool,
         saved: &dyn Fn(),
         scanned: &mut Scanned,
     ) -> Result<Option<Timestamp>> {
+        if sight.is_some_and(|sight| sight.focus().is_empty()) {
+            return Ok(None);
+        }
         let view = self.folder.store.view()?;
         let root = sys::stat(&self.folder.root).doing(|| format!("read {}", shown(&self.folder.path)))?;
         let (path, mount) = (RelPath::ROOT, RelPath::ROOT);
-        let root = Task { path, mount, identity: root.identity(), belief, known: true, native: None };
+        let whole = sight.is_none_or(|sight| sight.focus().has_tree(&path));
+        let root = Task { path, mount, identity: root.identity(), belief, known: true, native: None, whole };
         let displaced = match belief {
             Belief::EditsFrom(_) => Displaced::read(self.folder)?,
             _ => Displaced::default(),
@@ -90,7 +112,8 @@ impl Work<'_> {
         let (sender, reports) = crossbeam_channel::bounded(QUEUED_REPORTS);
         let (mut committer, mut latest_intact) = (Committer::new(self, &view, allow_mass_delete), None);
         std::thread::scope(|scope| {
-            let mut walker = Some(scope.spawn(|| Walker::new(self, &view, displaced, sender).run(root)));
+            let mut walker =
+                Some(scope.spawn(|| Walker::new(self, &view, sight, displaced, sender).run(root)));
             committer.run(reports, saved, || {
                 let walked = walker.take().map(super::joined);
                 // A folder that was swapped in mid-scan looks like deletions.

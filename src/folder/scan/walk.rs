@@ -1,6 +1,6 @@
 //! Walking the folder on all cores, and comparing each directory with its records.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, OnceLock};
@@ -17,6 +17,7 @@ use crate::dag::{Name, RelPath};
 use crate::folder::checkout::{self, ALL_KEYS, Records};
 use crate::folder::record::{CopyName, within_a_tick};
 use crate::folder::sys::{self, Dir, Fingerprint, Stat};
+use crate::folder::watch::Sight;
 use crate::folder::{Cause, Problem, Work};
 use crate::ledger::{Timestamp, align};
 use crate::store::View;
@@ -51,11 +52,20 @@ pub struct Task {
     /// Whether the checkout had it as a directory, with this inode.
     pub known: bool,
     pub native: Option<bool>,
+    /// Whether all beneath it is looked at, whatever a watch says.
+    pub whole: bool,
+}
+
+impl Task {
+    fn is_whole_in(&self, sight: &Sight<'_>) -> bool {
+        !self.known || self.belief != Belief::Full || sight.focus().has_tree(&self.path)
+    }
 }
 
 pub struct Walker<'a> {
     pub work: &'a Work<'a>,
     pub view: &'a View,
+    pub sight: Option<&'a Sight<'a>>,
     /// Empty, except in the first scan of a restored replica.
     pub displaced: Displaced,
     pub reports: Sender<Report>,
@@ -69,11 +79,18 @@ pub struct Walker<'a> {
 }
 
 impl<'a> Walker<'a> {
-    pub fn new(work: &'a Work<'a>, view: &'a View, displaced: Displaced, reports: Sender<Report>) -> Self {
+    pub fn new(
+        work: &'a Work<'a>,
+        view: &'a View,
+        sight: Option<&'a Sight<'a>>,
+        displaced: Displaced,
+        reports: Sender<Report>,
+    ) -> Self {
         let (problems, latest_intact, failure) = Default::default();
         Self {
             work,
             view,
+            sight,
             displaced,
             reports,
             problems,
@@ -112,13 +129,16 @@ impl<'a> Walker<'a> {
 
     fn directory<'s>(&'s self, scope: &rayon::Scope<'s>, task: &Task) -> Result<()> {
         let began = sys::now();
-        let (dir, stat) = match self.open(task) {
+        let (dir, stat, narrow) = match self.open(task) {
             Ok(opened) => opened,
             Err(cause) => return self.unreadable(task, cause),
         };
         let native = task.native.unwrap_or_else(|| sys::is_native(&dir));
         let remembered = checkout::listing(self.view, &task.path)?;
-        let listing = if native && task.belief == Belief::Full && remembered == Some(stat.print) {
+        let named = narrow.and_then(|sight| sight.names_in(&task.path, &dir));
+        let listing = if let Some(named) = named {
+            Some(Listing::look_up(&dir, named))
+        } else if native && task.belief == Belief::Full && remembered == Some(stat.print) {
             None
         } else {
             match Listing::read(&dir, &stat) {
@@ -142,7 +162,10 @@ impl<'a> Walker<'a> {
                 changed.fetch_or(outcome.changed, Relaxed);
                 for below in outcome.subdirectories {
                     let native = (below.mount == task.mount).then_some(native);
-                    self.spawn(scope, Task { native, ..below });
+                    let whole = narrow.is_none_or(|sight| below.is_whole_in(sight));
+                    if whole || narrow.is_some_and(|sight| sight.focus().enters(&below.path)) {
+                        self.spawn(scope, Task { native, whole, ..below });
+                    }
                 }
                 Ok(outcome.copies)
             };
@@ -171,6 +194,10 @@ impl<'a> Walker<'a> {
             });
             examine(&mut names, moved.unwrap_or_default()).map(|found| copies.lock().extend(found))
         };
+        if let Some(named) = named {
+            let keys = BTreeSet::from_iter(named.iter().map(Name::key));
+            return keys.into_par_iter().try_for_each(|key| examine_slice(key..=key));
+        }
         match self.slices(task, &stat, listing.as_ref())? {
             slices if slices.len() == 1 => examine_slice(ALL_KEYS)?,
             slices => slices.into_par_iter().try_for_each(examine_slice)?,
@@ -195,10 +222,14 @@ impl<'a> Walker<'a> {
     }
 
     /// Opens the directory by its path, so that a deep tree needs no more descriptors than a flat one.
-    fn open(&self, task: &Task) -> Result<(Dir, Stat), Cause> {
-        let opened = self.work.folder.root.descend(&task.path).and_then(|dir| Ok((sys::stat(&dir)?, dir)));
+    /// The sight is returned if it can say where to look in this directory.
+    fn open(&self, task: &Task) -> Result<(Dir, Stat, Option<&Sight<'_>>), Cause> {
+        let opened = self.work.folder.root.descend(&task.path).and_then(|dir| {
+            let narrow = self.sight.filter(|sight| sight.watch_directory(&task.path, &dir) && !task.whole);
+            Ok((sys::stat(&dir)?, dir, narrow))
+        });
         match opened {
-            Ok((stat, dir)) if stat.identity() == task.identity => Ok((dir, stat)),
+            Ok((stat, dir, narrow)) if stat.identity() == task.identity => Ok((dir, stat, narrow)),
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(Cause::unreadable(error)),
             _ if !task.mount.is_root() => Err(Cause::Unmounted),
             _ => Err(Cause::Changed),
@@ -237,6 +268,9 @@ impl<'a> Walker<'a> {
 
     /// Where the checkout has the directory with this inode. It is only a place to look for fingerprints.
     fn recorded_directory(&self, inode: u64) -> Option<&RelPath> {
+        if self.sight.is_some_and(|sight| !sight.expects_moves()) {
+            return None;
+        }
         let read = || {
             let mut directories = HashMap::new();
             let _ = checkout::beneath(self.view, &RelPath::ROOT, |dir, records| {

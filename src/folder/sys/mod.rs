@@ -20,6 +20,8 @@ use crate::ledger::{MODE_BITS, Timestamp};
 
 mod access;
 pub mod heap;
+pub mod in_use;
+pub mod notify;
 
 pub use access::{Owner, own_group, remove_xattr, set_owner, set_xattr, xattr, xattr_names};
 
