@@ -236,6 +236,9 @@ impl Updates {
         for (name, old, new) in align(page(txn, dir, lowest)?, changes) {
             if let Some(new) = &new {
                 self.index_large_files(txn, dir, &name, old.as_ref(), new)?;
+                if old.as_ref().and_then(Record::directory).is_some() && new.directory().is_none() {
+                    txn.remove(Table::Ignores, dir.join(&name).sort_key())?;
+                }
             }
             records.extend(new.or(old).filter(|record| !record.is_empty()).map(|record| (name, record)));
         }

@@ -58,6 +58,8 @@ pub struct Rules {
     /// Ignore rules that are not synced.
     pub ignore: select::Patterns,
     pub wants: select::Wants,
+    /// Set for one sync, and never by the settings.
+    pub scope: select::Scope,
 }
 
 impl Default for Rules {
@@ -69,6 +71,7 @@ impl Default for Rules {
             history_share: 0.1,
             ignore: Default::default(),
             wants: Default::default(),
+            scope: Default::default(),
         }
     }
 }
@@ -195,6 +198,7 @@ impl Folder {
         self.check_in_place()?;
         if self.is_replica() {
             apply::recover(&work)?;
+            select::stored::follow_settings(&self.store, rules)?;
         }
         Ok(work)
     }

@@ -6,9 +6,10 @@ use std::ops::RangeInclusive;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::checkout;
 use super::plan::{Step, plan};
 use super::record::Record;
+use super::select::{Allowance, Selection, Within};
+use super::{Rules, checkout};
 use crate::Result;
 use crate::dag::cbor::{cbor_enum, cbor_struct};
 use crate::dag::{Name, RelPath};
@@ -26,15 +27,40 @@ pub struct Item {
     pub name: Name,
     pub entry: Entry,
     pub record: Record,
+    pub allowance: Allowance,
 }
 
 impl Item {
+    /// The steps that the selection allows. Content that is not wanted is planned for as content that
+    /// cannot be had, so what it supersedes stays.
+    pub fn plan(&self, have: impl Fn(&Value) -> bool) -> Vec<Step> {
+        match self.allowance {
+            Allowance::Later | Allowance::Ignored => Vec::new(),
+            _ => plan(&self.entry, &self.record, |value| self.wants(value) && have(value)),
+        }
+    }
+
+    pub fn wants(&self, value: &Value) -> bool {
+        match self.allowance {
+            Allowance::Later | Allowance::Ignored => false,
+            allowance => value.content().is_none_or(|it| allowance.fetches(it.size) || self.shows(value)),
+        }
+    }
+
+    pub fn shows(&self, value: &Value) -> bool {
+        self.record.places().any(|(_, shown)| shown.value() == value)
+    }
+
+    fn is_put_off(&self) -> bool {
+        self.allowance == Allowance::Later && !plan(&self.entry, &self.record, |_| true).is_empty()
+    }
+
     /// Whether a file is to have the name of a directory that could not be emptied. There is no step to
     /// take then, and yet the name is pending.
     pub fn is_occupied(&self) -> bool {
         self.record.directory().is_some_and(|shown| shown.kept)
             && !self.entry.is_directory()
-            && self.entry.values().any(Value::is_leaf)
+            && self.entry.values().any(|value| value.is_leaf() && self.wants(value))
     }
 
     /// `None` if the name is not pending, and `steps` change only its record.
@@ -66,6 +92,16 @@ impl Touched {
         top
     }
 
+    /// One position, for a look at its own directory.
+    pub fn only(at: Position) -> Self {
+        Self { here: vec![at], below: BTreeMap::new() }
+    }
+
+    fn append_all(&self, positions: &mut Vec<Position>) {
+        positions.extend_from_slice(&self.here);
+        self.below.values().for_each(|below| deeper(|| below.append_all(positions)));
+    }
+
     /// The touched positions of `dir`, and those of the subdirectories to go through, without overlap.
     fn positions(&self, dir: &RelPath) -> Vec<Position> {
         let mut positions = self.here.clone();
@@ -79,11 +115,13 @@ impl Touched {
     pub fn slices(
         &self,
         rows: &(impl Rows + Nodes),
+        selection: &Selection,
         dir: &RelPath,
         link: Option<&Link>,
         visit: VisitSlice<'_>,
     ) -> Result<()> {
-        let mut emit = |entries, positions| emit_slice(rows, entries, positions, visit);
+        let within = selection.within(rows, dir);
+        let mut emit = |entries, positions| emit_slice(rows, &within, entries, positions, visit);
         let (mut entries, mut positions) = (Entries::new(), Vec::new());
         let wanted = self.positions(dir);
         if wanted.is_empty() {
@@ -106,8 +144,9 @@ type VisitSlice<'a> = &'a mut dyn FnMut(Vec<Item>, Vec<Position>) -> Result<()>;
 
 /// Pairs the entries at `positions` with their records. Where the ledger has dropped names there can be
 /// any number of records, and the slice is then cut smaller.
-fn emit_slice(
-    rows: &impl Rows,
+fn emit_slice<R: Rows + Nodes>(
+    rows: &R,
+    within: &Within<'_, R>,
     mut entries: Entries,
     mut positions: Vec<Position>,
     visit: VisitSlice<'_>,
@@ -127,19 +166,18 @@ fn emit_slice(
             let (first, second) =
                 entries.into_iter().partition(|(name, _)| name.key() < *later[0].keys().start());
             drop(records);
-            return emit_slice(rows, first, positions, visit)
-                .and_then(|()| emit_slice(rows, second, later, visit));
+            return emit_slice(rows, within, first, positions, visit)
+                .and_then(|()| emit_slice(rows, within, second, later, visit));
         };
         records.append(&mut more);
     }
     entries.sort_by(|a, b| a.0.cmp(&b.0));
     records.sort_by(|a, b| a.0.cmp(&b.0));
-    let item = |(name, entry, record): (_, Option<Entry>, Option<Record>)| Item {
-        name,
-        entry: entry.unwrap_or_default(),
-        record: record.unwrap_or_default(),
+    let item = |(name, entry, record): (_, Option<Entry>, Option<Record>)| {
+        let (entry, record) = (entry.unwrap_or_default(), record.unwrap_or_default());
+        Ok(Item { allowance: within.allowance(&name, &entry, &record)?, name, entry, record })
     };
-    visit(align(entries, records).map(item).collect(), positions)
+    visit(align(entries, records).map(item).collect::<Result<_>>()?, positions)
 }
 
 /// Joins ranges that are in order where they touch.
@@ -158,16 +196,18 @@ fn joined(ranges: impl Iterator<Item = RangeInclusive<u64>>) -> Vec<RangeInclusi
 
 pub type Unsettled<'a> = &'a mut (dyn FnMut(&RelPath, &Item, &[Step]) -> Result<()> + Send);
 
-/// Visits each name that has steps left to take or is occupied, and returns positions that cover those names.
+/// Visits each name that has steps left to take or is occupied. Returns positions that cover those names, and
+/// the ones that `selection` puts off.
 /// Directories are read on all cores, and visited one at a time, each before those beneath it.
 pub fn survey(
     rows: &(impl Rows + Nodes + Sync),
+    selection: &Selection,
     root: Option<&Link>,
     touched: &Touched,
     visit: Unsettled<'_>,
 ) -> Result<Vec<Position>> {
     let found = Mutex::new((visit, Vec::new()));
-    survey_directory(rows, &RelPath::ROOT, root, touched, &found)?;
+    survey_directory(rows, selection, &RelPath::ROOT, root, touched, &found)?;
     let (_, mut unsettled) = found.into_inner();
     unsettled.sort();
     unsettled.dedup_by(|next, kept| kept.contains(next));
@@ -176,25 +216,35 @@ pub fn survey(
 
 fn survey_directory(
     rows: &(impl Rows + Nodes + Sync),
+    selection: &Selection,
     dir: &RelPath,
     link: Option<&Link>,
     touched: &Touched,
     found: &Mutex<(Unsettled<'_>, Vec<Position>)>,
 ) -> Result<()> {
+    if selection.ignores(dir, true) {
+        return Ok(());
+    }
+    if !selection.scope.reaches(dir) {
+        touched.append_all(&mut found.lock().1);
+        return Ok(());
+    }
     let (mut links, mut unsettled, mut mostly_unsettled) = (BTreeMap::new(), Vec::new(), true);
-    touched.slices(rows, dir, link, &mut |items, positions| {
-        let planned = items.iter().map(|item| (item, plan(&item.entry, &item.record, |_| true)));
+    touched.slices(rows, selection, dir, link, &mut |items, positions| {
+        let planned = items.iter().map(|item| (item, item.plan(|_| true)));
         let planned: Vec<_> =
             planned.filter(|(item, steps)| !steps.is_empty() || item.is_occupied()).collect();
         if !planned.is_empty() {
             let (visit, _) = &mut *found.lock();
             planned.iter().try_for_each(|(item, steps)| visit(dir, item, steps))?;
         }
-        if planned.len() > FEW_UNSETTLED {
+        let left = planned.iter().map(|(item, _)| *item).chain(items.iter().filter(|it| it.is_put_off()));
+        let left: Vec<&Item> = left.collect();
+        if left.len() > FEW_UNSETTLED {
             unsettled.extend(positions);
         } else {
             mostly_unsettled = false;
-            unsettled.extend(planned.iter().map(|(item, _)| Position::around(dir.clone(), &item.name)));
+            unsettled.extend(left.iter().map(|item| Position::around(dir.clone(), &item.name)));
         }
         let children = items.into_iter().filter_map(|item| Some((item.name, item.entry.child?)));
         links.extend(children.filter(|(name, _)| touched.below.contains_key(name)));
@@ -203,7 +253,7 @@ fn survey_directory(
     found.lock().1.extend(if mostly_unsettled { touched.positions(dir) } else { unsettled });
     touched.below.par_iter().try_for_each(|(name, below)| {
         let link = links.get(name).map(|link| &**link);
-        deeper(|| survey_directory(rows, &dir.join(name), link, below, found))
+        deeper(|| survey_directory(rows, selection, &dir.join(name), link, below, found))
     })
 }
 
@@ -260,10 +310,12 @@ cbor_struct!(Pending { path, effect });
 /// The pending paths in `rows`, in order, and the positions that were and remain touched.
 fn list(
     rows: &(impl Rows + Nodes + Sync),
+    rules: &Rules,
     root: Option<&Link>,
 ) -> Result<(Vec<Pending>, [Vec<Position>; 2])> {
     let (touched, mut pending) = (store::touched(rows)?, Vec::new());
-    let unsettled = survey(rows, root, &Touched::new(&touched), &mut |dir, item, steps| {
+    let selection = Selection::read(rows, rules)?;
+    let unsettled = survey(rows, &selection, root, &Touched::new(&touched), &mut |dir, item, steps| {
         pending.extend(item.effect(steps).map(|effect| Pending { path: dir.join(&item.name), effect }));
         Ok(())
     })?;
@@ -272,14 +324,18 @@ fn list(
 }
 
 /// The pending paths in a view, or in a transaction that has merged but not committed.
-pub fn pending_in(rows: &(impl Rows + Nodes + Sync), root: Option<&Link>) -> Result<Vec<Pending>> {
-    list(rows, root).map(|(pending, _)| pending)
+pub fn pending_in(
+    rows: &(impl Rows + Nodes + Sync),
+    rules: &Rules,
+    root: Option<&Link>,
+) -> Result<Vec<Pending>> {
+    list(rows, rules, root).map(|(pending, _)| pending)
 }
 
 impl super::Work<'_> {
     pub fn pending(&self) -> Result<Vec<Pending>> {
         let view = self.folder.store.view()?;
-        let (pending, [touched, unsettled]) = list(&view, view.state.ledger.root.as_ref())?;
+        let (pending, [touched, unsettled]) = list(&view, self.rules, view.state.ledger.root.as_ref())?;
         narrow(&self.folder.store, &touched, &unsettled).map(|()| pending)
     }
 }

@@ -33,11 +33,13 @@ pub enum Cause {
     Excluded,
     /// A file is to replace a directory that cannot be emptied.
     Occupied,
+    /// It is an ignore file that cannot be used.
+    BadRules(String),
 }
 cbor_enum!(Cause {
     0 => Unreadable(reason), 1 => Unwritable(reason), 2 => Unmounted, 3 => KeepsChanging, 4 => Changed,
     5 => NameTaken, 6 => NoSpace, 7 => NotHeld, 8 => WrongBytes, 9 => Interrupted, 10 => Rotten,
-    11 => Excluded, 12 => Occupied,
+    11 => Excluded, 12 => Occupied, 20 => BadRules(reason),
 });
 
 impl Cause {
@@ -63,6 +65,9 @@ impl fmt::Display for Cause {
         f.write_str(match self {
             Self::Unreadable(reason) => return write!(f, "cannot be read: {}", safe(reason)),
             Self::Unwritable(reason) => return write!(f, "cannot be written: {}", safe(reason)),
+            Self::BadRules(reason) => {
+                return write!(f, "{}; nothing else in its directory syncs until then", safe(reason));
+            }
             Self::Unmounted => {
                 "unavailable, because its file system is not mounted; mount it, or if it is gone for good, \
                  run `puente restore` on this path"

@@ -23,12 +23,14 @@ pub struct Shown {
     pub volume: Option<u64>,
     /// For a directory: the ledger has deleted it, but something is still in it.
     pub kept: bool,
+    /// It was ignored when a scan last came by, so that it may have gone without being deleted.
+    pub ignored: bool,
 }
-cbor_struct!(Shown { version, print, trusted, volume, kept });
+cbor_struct!(Shown { version, print, trusted, volume, kept, ignored });
 
 impl Shown {
     pub fn new(version: Version, print: Fingerprint, trusted: bool) -> Self {
-        Self { version, print, trusted, volume: None, kept: false }
+        Self { version, print, trusted, volume: None, kept: false, ignored: false }
     }
 
     pub fn absent() -> Self {

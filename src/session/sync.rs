@@ -145,6 +145,7 @@ impl<'a> Sync<'a> {
         }
         let any = |causes: &[Cause]| applied.problems.iter().any(|problem| causes.contains(&problem.cause));
         let (stale, lacking) = (any(&[Cause::Changed, Cause::WrongBytes]), any(&[Cause::NotHeld]));
+        let stale = stale || applied.scan_again;
         self.report.here.counts += applied.counts;
         self.report_here(applied.problems, applied.notices)?;
         let (root, conflicts, round_trips) =
@@ -197,7 +198,8 @@ impl<'a> Sync<'a> {
         let (ledger, forks, planned) = work.folder.store.write(durability, |txn, state| {
             terms.make_way(txn, state, WriterId(random()?))?;
             let forks = gathered.absorb(txn, &mut state.ledger, &state.author)?;
-            let planned = if dry { pending_in(txn, state.ledger.root.as_ref())? } else { Vec::new() };
+            let planned =
+                if dry { pending_in(txn, work.rules, state.ledger.root.as_ref())? } else { Vec::new() };
             Ok((state.ledger.clone(), forks, planned))
         })?;
         drop(work);

@@ -41,7 +41,9 @@ fn sessions() -> Vec<Vec<u8>> {
     vec![
         [to_a_caller, vec![0]].concat(),
         to_a_server(&|it, stream| drop(it.play(Role::Caller, stream).unwrap())),
-        to_a_server(&|it, stream| drop(call(&it.party(), dry_run.clone(), || Ok::<_, Error>(stream)).unwrap())),
+        to_a_server(&|it, stream| {
+            drop(call(&it.party(), dry_run.clone(), || Ok::<_, Error>(stream)).unwrap())
+        }),
         to_a_server(&|it, stream| compare(&it.party(), || Ok::<_, Error>(stream), |_| ()).unwrap()),
     ]
 }

@@ -15,6 +15,7 @@ mod needs;
 mod place;
 mod recipes;
 mod renames;
+mod selecting;
 mod setback;
 mod sources;
 mod stage;
@@ -22,6 +23,7 @@ mod swap;
 mod tidy;
 mod walk;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use batch::{Action, Change, Group, Site};
@@ -43,6 +45,7 @@ use super::history::Occasion;
 use super::pending::{self, Item, Touched};
 use super::plan::Step;
 use super::record::{Record, Shown};
+use super::select::Selection;
 use super::supply::Supplier;
 use super::{Cause, Notice, Problem, Work, joined, sys};
 use crate::dag::RelPath;
@@ -62,50 +65,67 @@ pub struct Applied {
     /// Every path that is still pending, or the directory that holds it up.
     pub problems: Vec<Problem>,
     pub notices: Vec<Notice>,
+    /// Whether ignore rules have arrived that may have let more files in.
+    pub scan_again: bool,
+}
+
+enum Passes {
+    Done(Applied),
+    /// Nothing was changed, because these ignore files must come before all else.
+    RulesFirst(Vec<RelPath>),
 }
 
 impl Work<'_> {
-    /// Changes the disk to show the ledger, as far as the content is at home or `supplier` has it.
-    /// After an error, all that had arrived is in place or kept for the next run.
-    pub fn apply(&self, supplier: Option<&dyn Supplier>, occasion: &Occasion) -> Result<Applied> {
-        if !self.folder.store.view()?.state.may_apply() {
-            return Ok(Applied::default());
-        }
+    /// Applies all that `selection` allows. The ignore files in `tried` do not make it stop.
+    fn passes(
+        &self,
+        selection: &Selection,
+        tried: &BTreeSet<RelPath>,
+        supplier: Option<&dyn Supplier>,
+        occasion: &Occasion,
+    ) -> Result<Passes> {
         let (mut setbacks, mut placed) = (Setbacks::default(), Placed::default());
         let (mut pass, mut busy, mut tried_renames, mut retried_names) = (0, true, false, false);
         loop {
             let positions = store::touched(&self.folder.store.view()?)?;
             if positions.is_empty() && pass == 0 {
-                return Ok(Applied::default());
+                return Ok(Passes::Done(Applied::default()));
             }
             let mut problems = Vec::new();
             let explain = |dir: &RelPath, item: &Item| {
                 problems.extend((!busy).then(|| explain(dir.join(&item.name), item, &setbacks)));
             };
-            let (mut needs, unsettled) = self.survey(&positions, &setbacks, explain)?;
+            let (mut needs, unsettled) = self.survey(selection, &positions, &setbacks, explain)?;
+            needs.ignore_files.retain(|file| !tried.contains(file));
+            if !tried_renames && !needs.ignore_files.is_empty() {
+                return Ok(Passes::RulesFirst(needs.ignore_files));
+            }
             if needs.names == 0 || !busy {
                 let view = self.folder.store.view()?;
                 view.state
                     .all_mounts()
+                    .filter(|_| selection.scope.is_whole())
                     .for_each(|mount| tidy::purge_partial(self.folder, &mount, |hash| needs.wants(hash)));
-                return Ok(Applied {
+                return Ok(Passes::Done(Applied {
                     counts: placed.counts,
                     problems: most_telling(problems),
                     notices: placed.notices,
-                });
+                    scan_again: false,
+                }));
             }
             let directories = std::mem::take(&mut needs.directories);
-            let renames = if std::mem::replace(&mut tried_renames, true) {
+            let mut renames = if std::mem::replace(&mut tried_renames, true) {
                 Default::default()
             } else {
                 directories.renames()
             };
             drop(directories);
+            renames.retain(|to, (from, _)| self.may_rename(selection, from, to));
             if !renames.is_empty() {
                 drop(needs);
                 let around = |to: &RelPath| to.split().map(|(dir, name)| Position::around(dir, &name));
                 let touched = Touched::new(&renames.keys().filter_map(around).collect::<Vec<_>>());
-                let pass_of = Pass { work: self, supplier: None, occasion, first: false };
+                let pass_of = Pass { work: self, selection, supplier: None, occasion, first: false };
                 // What fails here is tried again file by file.
                 pass_of.run(&touched, Needs::renaming(renames), &mut Setbacks::default(), &mut placed)?;
                 continue;
@@ -115,7 +135,7 @@ impl Work<'_> {
                 supplier.iter().try_for_each(|supplier| supplier.announce(needs.bytes))?;
             }
             recipes::fetch(self, supplier, &std::mem::take(&mut needs.large), &mut setbacks)?;
-            let pass_of = Pass { work: self, supplier, occasion, first: pass == 0 };
+            let pass_of = Pass { work: self, selection, supplier, occasion, first: pass == 0 };
             busy = pass_of.run(&Touched::new(&unsettled), needs, &mut setbacks, &mut placed)?;
             pass += 1;
             // A deletion may have freed a name that differs only in case.
@@ -133,6 +153,7 @@ impl Work<'_> {
     /// are taken at once.
     fn survey(
         &self,
+        selection: &Selection,
         touched: &[Position],
         setbacks: &Setbacks,
         mut pending: impl FnMut(&RelPath, &Item) + Send,
@@ -143,21 +164,22 @@ impl Work<'_> {
         };
         let view = store.view()?;
         let root = view.state.ledger.root.as_ref();
-        let mut unsettled = pending::survey(&view, root, &Touched::new(touched), &mut |dir, item, steps| {
-            if item.effect(steps).is_some() {
-                needs.note(dir, item, steps, setbacks);
-                pending(dir, item);
-                return Ok(());
-            }
-            let main = (!steps.contains(&Step::Forget)).then(Shown::absent);
-            updates.set_one(dir, item.name.clone(), Record { main, copies: item.record.copies.clone() });
-            if updates.is_large() { write(&mut updates) } else { Ok(()) }
-        })?;
+        let mut unsettled =
+            pending::survey(&view, selection, root, &Touched::new(touched), &mut |dir, item, steps| {
+                if item.effect(steps).is_some() {
+                    needs.note(dir, item, steps, setbacks);
+                    pending(dir, item);
+                    return Ok(());
+                }
+                let main = (!steps.contains(&Step::Forget)).then(Shown::absent);
+                updates.set_one(dir, item.name.clone(), Record { main, copies: item.record.copies.clone() });
+                if updates.is_large() { write(&mut updates) } else { Ok(()) }
+            })?;
         drop(view);
         if !updates.is_empty() {
             write(&mut updates)?;
         }
-        if needs.names == 0 {
+        if needs.names == 0 && selection.scope.is_whole() && selection.waiting.is_empty() {
             unsettled.clear();
         }
         needs.sort();
@@ -195,6 +217,7 @@ fn most_telling(mut problems: Vec<Problem>) -> Vec<Problem> {
 
 struct Pass<'a> {
     work: &'a Work<'a>,
+    selection: &'a Selection,
     supplier: Option<&'a dyn Supplier>,
     occasion: &'a Occasion,
     first: bool,
@@ -253,7 +276,16 @@ impl Pass<'_> {
         let site = Site { path: RelPath::ROOT, inode: root.inode, mode: root.mode };
         let keeps_deleted = self.first && needs.files > 0;
         let sources = Sources::new(stager, view, setbacks, needs);
-        let mut walk = Walk { stager, view, setbacks, feed, sources, keeps_deleted, busy: false };
+        let mut walk = Walk {
+            stager,
+            view,
+            selection: self.selection,
+            setbacks,
+            feed,
+            sources,
+            keeps_deleted,
+            busy: false,
+        };
         let heritage = Heritage::of_directory(&self.work.folder.root).doing(|| "read the folder")?;
         let here = Here { site, mount: RelPath::ROOT, hidden: None, heritage: Arc::new(heritage) };
         let walked = walk.directory(&RelPath::ROOT, Some(&here), view.state.ledger.root.as_ref(), touched);

@@ -14,6 +14,7 @@ use crate::folder::checkout::{self, LARGE_FILE};
 use crate::folder::pending::Item;
 use crate::folder::plan::Step;
 use crate::folder::record::Shown;
+use crate::folder::select::IGNORE_FILE;
 use crate::folder::spot::{Area, Spot};
 use crate::ledger::{Content, Value, Version};
 use crate::store::{Rows, Table, View};
@@ -57,6 +58,8 @@ pub struct Needs {
     pub directories: Directories,
     /// Set for a pass that only renames these directories.
     pub renames: Renames,
+    /// The ignore files that are to be made, replaced or removed.
+    pub ignore_files: Vec<RelPath>,
 }
 
 fn version_key(version: &Version) -> u64 {
@@ -69,7 +72,7 @@ pub fn old_file(dir: &RelPath, item: &Item) -> Option<(Spot, Content)> {
 }
 
 /// The content of a file that is not empty, if all that is to be done is to delete it.
-fn deleted_content(item: &Item, steps: &[Step]) -> Option<Content> {
+pub fn deleted_content(item: &Item, steps: &[Step]) -> Option<Content> {
     let [Step::Show(version), ..] = steps else { return None };
     let plain = version.value == Value::Tombstone && item.record.copies.is_empty();
     item.record.value()?.content().filter(|content| plain && content.size > 0)
@@ -79,6 +82,9 @@ impl Needs {
     pub fn note(&mut self, dir: &RelPath, item: &Item, steps: &[Step], setbacks: &Setbacks) {
         self.names += 1;
         self.directories.note(dir, item, steps);
+        if item.name == *IGNORE_FILE && steps.iter().any(|step| matches!(step, Step::Show(_))) {
+            self.ignore_files.push(dir.join(&item.name));
+        }
         for content in steps.iter().filter_map(|step| step.staged()?.value.content()) {
             self.wanted.extend((content.size > 0).then(|| content.hash.short()));
             if setbacks.missing.contains_key(&content.hash) {

@@ -15,8 +15,9 @@ use crate::dag::{Name, RelPath};
 
 use crate::folder::history::slot_name;
 use crate::folder::pending::{Item, Touched};
-use crate::folder::plan::{Step, plan};
+use crate::folder::plan::Step;
 use crate::folder::record::{CopyName, Record, Shown};
+use crate::folder::select::{Allowance, Selection};
 use crate::folder::spot::Spot;
 use crate::folder::sys::Fingerprint;
 use crate::folder::{Cause, volume_at};
@@ -27,6 +28,7 @@ use crate::{Error, Result};
 pub struct Walk<'a> {
     pub stager: &'a Stager<'a>,
     pub view: &'a View,
+    pub selection: &'a Selection,
     /// From earlier passes.
     pub setbacks: &'a Setbacks,
     pub feed: Feed<'a>,
@@ -57,7 +59,7 @@ impl Walk<'_> {
         touched: &Touched,
     ) -> Result<bool> {
         let (mut complete, mut subdirectories) = (true, Vec::new());
-        touched.slices(self.view, dir, link, &mut |items, _| {
+        touched.slices(self.view, self.selection, dir, link, &mut |items, _| {
             self.stager.work.progress.check()?;
             if self.stager.has_failed() {
                 return Err(Error::Cancelled);
@@ -74,8 +76,12 @@ impl Walk<'_> {
         subdirectories.sort_by(|a, b| a.name.cmp(&b.name));
         let mut items = subdirectories.into_iter().peekable();
         for (name, below) in &touched.below {
-            let unknown =
-                || Item { name: name.clone(), entry: Default::default(), record: Record::default() };
+            let unknown = || Item {
+                name: name.clone(),
+                entry: Default::default(),
+                record: Record::default(),
+                allowance: Allowance::ALL,
+            };
             let item = items.next_if(|item| item.name == *name).unwrap_or_else(unknown);
             complete &= deeper(|| self.subdirectory(dir, here, &item, below))?;
         }
@@ -90,7 +96,7 @@ impl Walk<'_> {
         touched: &Touched,
     ) -> Result<bool> {
         let (path, link) = (dir.join(&item.name), item.entry.child.as_deref());
-        if self.setbacks.failed.contains_key(&path) {
+        if self.setbacks.failed.contains_key(&path) || !self.selection.scope.reaches(&path) {
             return Ok(false);
         }
         let Some((parent, shown)) = here.zip(item.record.directory()) else {
@@ -140,10 +146,10 @@ impl Walk<'_> {
     }
 
     fn name(&mut self, dir: &RelPath, here: Option<&Here>, item: &Item) -> Result<Outcome> {
-        let steps = plan(&item.entry, &item.record, |value| self.setbacks.cause_for(value).is_none());
-        let lacks_content = || item.entry.values().any(|value| self.setbacks.cause_for(value).is_some());
+        let steps = item.plan(|value| self.setbacks.cause_for(value).is_none());
+        let is_lacking = |value| item.wants(value) && self.setbacks.cause_for(value).is_some();
         if steps.is_empty() {
-            return Ok(if lacks_content() { Outcome::Left } else { Outcome::Queued });
+            return Ok(if item.entry.values().any(is_lacking) { Outcome::Left } else { Outcome::Queued });
         }
         let failed =
             !self.setbacks.failed.is_empty() && self.setbacks.failed.contains_key(&dir.join(&item.name));

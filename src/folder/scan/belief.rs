@@ -12,6 +12,8 @@ pub enum Belief {
     /// The files may be older or newer than their records. One that differs is an edit only if its
     /// ctime is no earlier than this, the time of the restore. Its mtime can only count against it.
     EditsFrom(Timestamp),
+    /// The files were ignored at the last scan. One that differs is an edit, but none has been deleted.
+    Lifted,
     /// The records say nothing about what was changed.
     None,
 }
@@ -35,11 +37,15 @@ impl Belief {
             (_, Found::Gone) if was_absent && self != Self::None => None,
             (Self::Full, Found::Gone) => Some(Judgement { before: old.cloned(), after: gone }),
             (Self::Full | Self::Probing, Found::Gone | Found::Vanished | Found::Unreadable(_)) => None,
+            (Self::Lifted, Found::Vanished | Found::Unreadable(_)) => old.map(|old| Judgement {
+                before: Some(old.clone()),
+                after: Some(Shown { ignored: true, ..old.clone() }),
+            }),
             // The next scan believes the checkout, so nothing unconfirmed may stay in it.
             (_, Found::Gone | Found::Vanished | Found::Unreadable(_)) => old.and(unrecorded(None)),
             (_, Found::Present(new)) => {
                 let believed = match self {
-                    Self::Full => true,
+                    Self::Full | Self::Lifted => true,
                     Self::Probing if !is_intact(old, &new) => return None,
                     Self::Probing | Self::None => false,
                     Self::EditsFrom(since) => {

@@ -14,11 +14,12 @@ use crate::folder::checkout::{self, Updates};
 use crate::folder::edit::unheard_deletion;
 use crate::folder::flush::Unflushed;
 use crate::folder::record::Record;
+use crate::folder::select::{Selection, pins, stored};
 use crate::folder::sys::{self, Fingerprint};
 use crate::folder::writes::write_changes;
 use crate::folder::{Notice, Work, random};
-use crate::ledger::{Edits, Position, Storage};
-use crate::store::{Durability, State, Table, Txn, View};
+use crate::ledger::{Edits, Position, Storage, Value};
+use crate::store::{Durability, Rows, State, Table, Txn, View};
 use crate::{Error, Result};
 
 /// The most names in one commit, which bounds memory.
@@ -37,8 +38,9 @@ pub struct Committer<'a> {
     turnover: Turnover,
     /// Whether a part of the scan should not be kept without the rest.
     indivisible: bool,
-    /// Whether it must not be: another file system is mounted, and its files are not all looked at yet.
-    remounted: bool,
+    /// Whether it must not be: a directory is no longer ignored or has another file system on it, and its
+    /// files are not all looked at yet.
+    inseparable: bool,
     batch: Batch,
     unflushed: Unflushed,
 }
@@ -63,7 +65,7 @@ impl<'a> Committer<'a> {
             notices,
             turnover,
             indivisible: false,
-            remounted: false,
+            inseparable: false,
             batch,
             unflushed,
         }
@@ -125,7 +127,7 @@ impl<'a> Committer<'a> {
     /// a peer. That is the lesser evil only if time has run out, as it may do on every later run too.
     fn may_keep_a_part(&self) -> bool {
         let is_divisible = !self.indivisible && !self.turnover.any_gone();
-        is_divisible || (self.work.progress.is_cancelled() && !self.remounted)
+        is_divisible || (self.work.progress.is_cancelled() && !self.inseparable)
     }
 
     fn take(&mut self, txn: &mut Txn<'_>, report: Report) -> Result<()> {
@@ -135,6 +137,7 @@ impl<'a> Committer<'a> {
                 self.batch.listings.push((dir, print));
                 return Ok(());
             }
+            Report::Ignores(dir, file) => return stored::set_ignore_file(txn, &dir, file.as_ref()),
         };
         recipes.iter().try_for_each(|(hash, recipe)| checkout::put_recipe(txn, *hash, recipe))?;
         for path in specials {
@@ -144,6 +147,8 @@ impl<'a> Committer<'a> {
         // A peer that heard of the new paths first would copy the files that it could rename.
         self.indivisible |= moved;
         self.batch.forgotten.extend(forgotten);
+        let wants = &self.work.rules.wants;
+        let is_partial = !wants.is_everything() || txn.any(Table::Pins, &[])?;
         for Finding { name, old, new } in &names {
             // A first scan can have deleted nothing, and would only fill the memory.
             if self.view.state.ledger.root.is_some() {
@@ -152,7 +157,16 @@ impl<'a> Committer<'a> {
             let volume = |record: &Record| record.directory().map(|shown| shown.volume);
             let was_directory = volume(old).is_some();
             self.indivisible |= was_directory && volume(old) != volume(new);
-            self.remounted |= was_directory && volume(old).flatten() != volume(new).flatten();
+            self.inseparable |= was_directory && volume(old).flatten() != volume(new).flatten();
+            let is_ignored = |record: &Record| record.directory().is_some_and(|shown| shown.ignored);
+            if is_ignored(old) && !is_ignored(new) {
+                (self.indivisible, self.inseparable) = (true, true);
+            }
+            if let Some(made) =
+                new.value().and_then(Value::content).filter(|_| is_partial && old.value() != new.value())
+            {
+                pins::keep(txn, wants, &dir.join(name), made.size)?;
+            }
             let version = |record: &Record| record.main.as_ref().map(|shown| shown.version.clone());
             if version(old) != version(new) || old.copies != new.copies {
                 self.batch.summary.put(name).put(&version(new));
@@ -193,10 +207,19 @@ impl<'a> Committer<'a> {
         listings.into_iter().try_for_each(|(dir, print)| checkout::set_listing(txn, &dir, print))
     }
 
+    /// The files that could have been deleted. Those that are left out would only dilute the share.
+    fn files_before(&self, deleted: u64) -> Result<u64> {
+        let selection = (deleted > 0).then(|| Selection::read(self.view, self.work.rules)).transpose()?;
+        match selection.filter(Selection::leaves_out) {
+            Some(selection) => selection.count_files(self.view),
+            None => Ok(self.view.state.ledger.tally().files),
+        }
+    }
+
     /// Counts deletions since the last sync, so that a look at the status halfway through changes nothing.
     fn guard(&mut self, txn: &mut Txn<'_>, state: &mut State) -> Result<()> {
         let (deleted, returned) = (self.turnover.deleted(), self.turnover.returned());
-        let files = self.view.state.ledger.tally().files;
+        let files = self.files_before(deleted)?;
         if self.work.folder.watch.is_some() && deleted > 0 {
             // A watch also sees the files that come and go between two syncs, which are no loss.
             state.deleted = state.deleted.min(state.deleted_of.saturating_sub(files));

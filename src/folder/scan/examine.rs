@@ -1,5 +1,7 @@
 //! Comparing some names in one directory with their records.
 
+mod left_out;
+
 use super::belief::{Belief, is_intact};
 use super::listing::Listing;
 use super::look::{self, Found, Reader};
@@ -8,6 +10,7 @@ use crate::Result;
 use crate::dag::{Hash, Name, Recipe, RelPath};
 use crate::folder::checkout::{self, Records};
 use crate::folder::record::{ConflictCopy, CopyName, Record, Shown};
+use crate::folder::select::Ignores;
 use crate::folder::spot::Spot;
 use crate::folder::sys::{Dir, Kind, Stat};
 use crate::folder::{Cause, Problem};
@@ -74,6 +77,9 @@ pub struct Outcome {
 pub struct Examiner<'a> {
     walker: &'a Walker<'a>,
     task: &'a Task,
+    ignores: &'a Ignores,
+    /// That of the task, unless the name at hand was ignored until now.
+    belief: Belief,
     device: u64,
     /// None if the directory is unchanged, and its records list it.
     listing: Option<&'a Listing>,
@@ -89,6 +95,7 @@ impl<'a> Examiner<'a> {
     pub fn new(
         walker: &'a Walker<'a>,
         task: &'a Task,
+        ignores: &'a Ignores,
         dir: &'a Dir,
         stat: &Stat,
         listing: Option<&'a Listing>,
@@ -100,6 +107,8 @@ impl<'a> Examiner<'a> {
         Self {
             walker,
             task,
+            ignores,
+            belief: task.belief,
             device: stat.device,
             listing,
             moved,
@@ -124,12 +133,16 @@ impl<'a> Examiner<'a> {
     }
 
     pub fn examine(&mut self, name: Name, listed: bool, record: Record) -> Result<()> {
+        if self.passes_over(&name, listed, &record) {
+            return Ok(());
+        }
         self.files += 1;
         let (found, stat) = self.look_at_path(&name, listed, record.main.as_ref())?;
+        let found = self.lift(record.main.as_ref(), found);
         if matches!(found, Found::Unchanged)
             && stat.is_none()
             && record.copies.is_empty()
-            && self.task.belief == Belief::Full
+            && self.belief == Belief::Full
         {
             return Ok(());
         }
@@ -142,6 +155,10 @@ impl<'a> Examiner<'a> {
             _ if record.directory().is_some() => self.leave(path, &found)?,
             _ => {}
         }
+        if !self.is_in_scope(&self.task.path, &name) && !self.is_on_the_way(&found) {
+            self.skip(&record);
+            return Ok(());
+        }
         let mut copies = Vec::new();
         for copy in &record.copies {
             let found = self.look_at_copy(&name, copy);
@@ -151,7 +168,7 @@ impl<'a> Examiner<'a> {
             }
             copies.push(found);
         }
-        let mut finding = judge(self.task.belief, name, record, found, copies);
+        let mut finding = judge(self.belief, name, record, found, copies);
         finding.iter_mut().filter(|_| leftover).for_each(Finding::disown);
         self.findings.names.extend(finding);
         Ok(())
@@ -287,29 +304,34 @@ impl<'a> Examiner<'a> {
             mount: if volume.is_some() { path.clone() } else { self.task.mount.clone() },
             path,
             identity: stat.identity(),
-            belief: if covered && self.task.belief != Belief::Probing {
-                Belief::None
-            } else {
-                self.task.belief
-            },
+            belief: if covered && self.task.belief != Belief::Probing { Belief::None } else { self.belief },
             known: old.is_some_and(|old| old.print.inode == stat.print.inode),
             native: None,
             whole: true,
+            ignores: self.ignores.clone(),
         });
     }
 
     /// Deals with all that was recorded beneath a directory that cannot be entered.
     fn leave(&mut self, path: RelPath, found: &Found) -> Result<()> {
-        let belief = self.task.belief;
+        let belief = self.belief;
         if belief == Belief::Full && matches!(found, Found::Gone | Found::Present(_)) {
             // A missing mount's files are not deleted, wherever its mount point went.
-            let mut mounts: Vec<RelPath> = Vec::new();
+            let (mut mounts, mut ignored): (Vec<RelPath>, Vec<RelPath>) = Default::default();
             checkout::beneath(self.walker.view, &path, |dir, records| {
-                if mounts.iter().any(|mount| dir.starts_with(mount)) {
+                if mounts.iter().chain(&ignored).any(|spared| dir.starts_with(spared)) {
                     return Ok(());
                 }
                 let mut findings = Findings { dir, ..Findings::new(self.task) };
                 for (name, record) in records {
+                    if !self.is_in_scope(&findings.dir, &name) {
+                        continue;
+                    }
+                    if self.is_spared(&findings.dir, &name, &record) {
+                        ignored.extend(record.directory().map(|_| findings.dir.join(&name)));
+                        findings.forgotten.push(findings.dir.join(&name));
+                        continue;
+                    }
                     if record.directory().is_some_and(|shown| shown.volume.is_some()) {
                         mounts.push(findings.dir.join(&name));
                         continue;
@@ -324,6 +346,8 @@ impl<'a> Examiner<'a> {
             })?;
             let unmounted = mounts.into_iter().map(|path| Problem { path, cause: Cause::Unmounted });
             self.walker.problems.lock().extend(unmounted);
+        } else if belief == Belief::Lifted && matches!(found, Found::Vanished | Found::Unreadable(_)) {
+            // It is recorded as still ignored, which covers all that is beneath it.
         } else if !matches!(belief, Belief::Full | Belief::Probing) {
             self.findings.forgotten.push(path);
         }

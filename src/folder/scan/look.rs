@@ -89,7 +89,7 @@ impl Reader<'_> {
             return Found::Unchanged;
         }
         if let Some(moved) = moved.filter(vouches) {
-            return Found::Present(moved.clone());
+            return Found::Present(Shown { ignored: false, ..moved.clone() });
         }
         self.read(name, stat, old).unwrap_or_else(Found::from)
     }

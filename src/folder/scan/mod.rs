@@ -6,6 +6,7 @@ mod commit;
 mod displaced;
 mod examine;
 mod guard;
+mod ignoring;
 mod listing;
 mod look;
 mod walk;
@@ -19,6 +20,7 @@ pub use look::Found;
 use self::commit::Committer;
 use self::displaced::Displaced;
 use self::walk::{Task, Walker};
+use super::select::Ignores;
 use super::watch::Sight;
 use super::{Notice, Problem, Work, sys};
 use crate::Result;
@@ -104,7 +106,17 @@ impl Work<'_> {
         let root = sys::stat(&self.folder.root).doing(|| format!("read {}", shown(&self.folder.path)))?;
         let (path, mount) = (RelPath::ROOT, RelPath::ROOT);
         let whole = sight.is_none_or(|sight| sight.focus().has_tree(&path));
-        let root = Task { path, mount, identity: root.identity(), belief, known: true, native: None, whole };
+        let ignores = Ignores::local(&self.rules.ignore);
+        let root = Task {
+            path,
+            mount,
+            identity: root.identity(),
+            belief,
+            known: true,
+            native: None,
+            whole,
+            ignores,
+        };
         let displaced = match belief {
             Belief::EditsFrom(_) => Displaced::read(self.folder)?,
             _ => Displaced::default(),

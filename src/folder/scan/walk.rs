@@ -16,6 +16,7 @@ use super::listing::Listing;
 use crate::dag::{Name, RelPath};
 use crate::folder::checkout::{self, ALL_KEYS, Records};
 use crate::folder::record::{CopyName, within_a_tick};
+use crate::folder::select::{IgnoreFile, Ignores};
 use crate::folder::sys::{self, Dir, Fingerprint, Stat};
 use crate::folder::watch::Sight;
 use crate::folder::{Cause, Problem, Work};
@@ -39,6 +40,8 @@ pub enum Report {
     Findings(Findings),
     /// What to remember of a directory's fingerprint, after all of its findings.
     Listing(RelPath, Option<Fingerprint>),
+    /// A directory's ignore file is not as the store has it.
+    Ignores(RelPath, Option<IgnoreFile>),
 }
 
 /// A directory to scan.
@@ -54,6 +57,8 @@ pub struct Task {
     pub native: Option<bool>,
     /// Whether all beneath it is looked at, whatever a watch says.
     pub whole: bool,
+    /// The rules from above it.
+    pub ignores: Ignores,
 }
 
 impl Task {
@@ -135,10 +140,20 @@ impl<'a> Walker<'a> {
         };
         let native = task.native.unwrap_or_else(|| sys::is_native(&dir));
         let remembered = checkout::listing(self.view, &task.path)?;
+        let is_as_listed = |ignores: &Ignores| {
+            native && task.belief == Belief::Full && remembered == Some(ignores.stamp(stat.print))
+        };
+        // One that was listed under these rules had no ignore file of its own.
+        let (ignores, are_new) = if is_as_listed(&task.ignores) {
+            (task.ignores.clone(), false)
+        } else {
+            self.ignores_in(task, &dir)?
+        };
+        let narrow = narrow.filter(|_| !are_new);
         let named = narrow.and_then(|sight| sight.names_in(&task.path, &dir));
         let listing = if let Some(named) = named {
             Some(Listing::look_up(&dir, named))
-        } else if native && task.belief == Belief::Full && remembered == Some(stat.print) {
+        } else if is_as_listed(&ignores) {
             None
         } else {
             match Listing::read(&dir, &stat) {
@@ -151,7 +166,7 @@ impl<'a> Walker<'a> {
         let examine =
             |names: &mut dyn Iterator<Item = (Name, bool, Option<_>)>, moved: Records| -> Result<_> {
                 self.work.progress.check()?;
-                let mut examiner = Examiner::new(self, task, &dir, &stat, listing.as_ref(), moved);
+                let mut examiner = Examiner::new(self, task, &ignores, &dir, &stat, listing.as_ref(), moved);
                 for (name, listed, record) in names.take_while(|_| self.work.progress.check().is_ok()) {
                     examiner.examine(name, listed, record.unwrap_or_default())?;
                 }
@@ -214,7 +229,7 @@ impl<'a> Walker<'a> {
             self.problems.lock().push(Problem { path: task.path.clone(), cause: Cause::unreadable(reason) });
         }
         let settled = native && task.belief != Belief::Probing && !within_a_tick(stat.print.ctime, began);
-        let print = (settled && complete.into_inner()).then_some(stat.print);
+        let print = (settled && complete.into_inner()).then(|| ignores.stamp(stat.print));
         if print != remembered || changed.into_inner() {
             self.report(Report::Listing(task.path.clone(), print))?;
         }

@@ -12,7 +12,9 @@ impl Work<'_> {
         everything: bool,
         walk: &dyn Fn(Option<&Sight<'_>>) -> Result<Scanned>,
     ) -> Result<Scanned> {
-        let Some(watch) = &self.folder.watch else { return walk(None) };
+        // A scan of some paths leaves every hint for the next.
+        let watch = self.folder.watch.as_ref().filter(|_| self.rules.scope.is_whole());
+        let Some(watch) = watch else { return walk(None) };
         let sight = watch.sight(self, &self.folder.store.view()?, everything)?;
         let mut scanned = walk(Some(&sight))?;
         if sight.finish(&scanned.problems) && !self.progress.is_unattended() {

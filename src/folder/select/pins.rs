@@ -1,10 +1,11 @@
 //! Exceptions to the `[want]` rules, one file at a time.
 
-use crate::Result;
+use super::Wants;
 use crate::dag::cbor::cbor_enum;
 use crate::dag::{Cbor, RelPath};
-use crate::ledger::{Position, Storage};
+use crate::ledger::{Ledger, Position, Storage};
 use crate::store::{Rows, Table, Txn};
+use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pin {
@@ -27,4 +28,21 @@ pub fn set(txn: &mut Txn<'_>, path: &RelPath, pin: Option<Pin>) -> Result<()> {
         None => txn.remove(Table::Pins, path.sort_key())?,
     }
     path.split().map_or(Ok(()), |(dir, name)| txn.touch(&Position::around(dir, &name)))
+}
+
+/// Sees to it that a file which is here stays up to date, whatever the rules say of it.
+pub fn keep(txn: &mut Txn<'_>, wants: &Wants, path: &RelPath, size: u64) -> Result<()> {
+    let skipped = get(txn, path)?.map_or_else(|| !wants.wants(path, size), |pin| pin == Pin::Dropped);
+    if skipped { set(txn, path, Some(Pin::Kept)) } else { Ok(()) }
+}
+
+/// Forgets the pins of files that no longer exist.
+pub fn collect(txn: &mut Txn<'_>, ledger: &Ledger) -> Result<()> {
+    for key in txn.keys(Table::Pins, &[])? {
+        let path = RelPath::from_sort_key(&key).map_err(Error::damaged)?;
+        if !ledger.tree(&*txn).entry(&path)?.is_live() {
+            txn.remove(Table::Pins, &key)?;
+        }
+    }
+    Ok(())
 }

@@ -103,6 +103,7 @@ impl Config {
             history_share: history.disk_percent.map_or(default.history_share, Percent::share),
             ignore: ignore.into(),
             wants: want.into(),
+            scope: default.scope,
         }
     }
 }

@@ -1,0 +1,98 @@
+//! The names that a scan does not look at, and those that it looks at again after they were ignored.
+
+use super::{Examiner, Finding};
+use crate::dag::{Name, RelPath};
+use crate::folder::record::{Record, Shown};
+use crate::folder::scan::{Belief, Found};
+use crate::folder::sys::Kind;
+use crate::ledger::Value;
+
+impl Examiner<'_> {
+    /// Deals with `name` if it is out of scope or ignored.
+    pub(super) fn passes_over(&mut self, name: &Name, listed: bool, record: &Record) -> bool {
+        let scope = &self.walker.work.rules.scope;
+        if self.task.belief == Belief::Full && !scope.is_whole() && !scope.reaches(&self.task.path.join(name))
+        {
+            self.skip(record);
+            return true;
+        }
+        let ignored = self.is_ignored(name, listed, record);
+        if ignored {
+            self.claim_copies(record);
+            self.mark_ignored(name, record);
+        }
+        ignored
+    }
+
+    /// Only a scan that believes the checkout can leave a part of it for later.
+    pub(super) fn is_in_scope(&self, dir: &RelPath, name: &Name) -> bool {
+        let scope = &self.walker.work.rules.scope;
+        scope.is_whole() || self.belief != Belief::Full || scope.holds(&dir.join(name))
+    }
+
+    /// Whether what was found above the scope must be recorded, for the sake of what is within it.
+    pub(super) fn is_on_the_way(&self, found: &Found) -> bool {
+        matches!(found, Found::Present(new) if *new.value() == Value::Directory)
+    }
+
+    pub(super) fn skip(&mut self, record: &Record) {
+        self.claim_copies(record);
+        self.outcome.complete = false;
+    }
+
+    /// Keeps conflict copies from being taken for new files.
+    fn claim_copies(&mut self, record: &Record) {
+        let beside = record.copies.iter().filter(|copy| copy.at.aside.is_none());
+        self.outcome.copies.extend(beside.map(|copy| copy.at.name.clone()));
+    }
+
+    fn is_ignored(&self, name: &Name, listed: bool, record: &Record) -> bool {
+        if self.ignores.is_empty() {
+            return false;
+        }
+        if self.listing.is_none() && record.copies.is_empty() {
+            // The directory and its rules are as they were when this was recorded.
+            return record.main.as_ref().is_some_and(|shown| shown.ignored);
+        }
+        let [as_file, as_directory] = [false, true].map(|it| self.ignores.hide(&self.task.path, name, it));
+        let is_directory = || match listed.then(|| self.reader.dir.stat(name.as_bytes())) {
+            Some(Ok(stat)) => stat.kind == Kind::Directory,
+            _ => record.directory().is_some(),
+        };
+        if as_file != as_directory && is_directory() { as_directory } else { as_file }
+    }
+
+    /// The record stays, unless this scan may believe no record that it cannot confirm.
+    fn mark_ignored(&mut self, name: &Name, record: &Record) {
+        let Some(shown) = &record.main else { return };
+        let main = match self.task.belief {
+            Belief::Full | Belief::Lifted if !shown.ignored => Some(Shown { ignored: true, ..shown.clone() }),
+            Belief::Full | Belief::Lifted | Belief::Probing => return,
+            Belief::EditsFrom(_) | Belief::None => {
+                self.findings.forgotten.push(self.task.path.join(name));
+                None
+            }
+        };
+        let record = Record { main, copies: record.copies.clone() };
+        self.findings.names.push(Finding { name: name.clone(), old: record.clone(), new: record });
+    }
+
+    /// Sets the belief for a name that is not ignored, and clears the mark on one that was.
+    pub(super) fn lift(&mut self, old: Option<&Shown>, found: Found) -> Found {
+        let marked = old.filter(|old| old.ignored);
+        let lifted = marked.is_some() && self.task.belief == Belief::Full;
+        self.belief = if lifted { Belief::Lifted } else { self.task.belief };
+        match (marked.filter(|_| self.belief != Belief::Probing), found) {
+            (Some(old), Found::Unchanged) => Found::Present(Shown { ignored: false, ..old.clone() }),
+            (Some(old), Found::Gone) if *old.value() == Value::Tombstone => Found::Present(Shown::absent()),
+            (_, found) => found,
+        }
+    }
+
+    /// Whether a name that has gone with its directory was ignored, and so is not deleted.
+    pub(super) fn is_spared(&self, dir: &RelPath, name: &Name, record: &Record) -> bool {
+        record.main.as_ref().is_some_and(|shown| {
+            shown.ignored || self.ignores.hide(dir, name, *shown.value() == Value::Directory)
+        })
+    }
+}
