@@ -233,7 +233,7 @@ fn one_live_address_among_dead_and_wrong_ones_is_enough() {
     let (dead, _held) = dead_port();
     let (wrong, right) = (listen(&[&other]), listen(&[&b]));
     let addresses = [dead, wrong.local_addr(), right.local_addr()].map(Into::into).into();
-    assert_eq!(dial(&a, &Target::new(b.id(), addresses)).unwrap().remote, right.local_addr());
+    assert_eq!(dial(&a, &Target::new(b.id(), addresses)).unwrap().peer, b.id());
 }
 
 /// A port whose UDP side swallows all packets.

@@ -4,7 +4,6 @@
 mod answer;
 mod claim;
 mod control;
-mod message;
 mod pairing;
 mod served;
 mod tasks;
@@ -23,7 +22,7 @@ use self::served::Served;
 use self::tasks::Tasks;
 use crate::folder::Progress;
 use crate::replica::Replica;
-use crate::transport::Listener;
+use crate::transport::{Listener, message};
 use crate::{Error, Result};
 
 /// How long stopped work may take to reach a safe point. Ending without it is as safe as a crash.

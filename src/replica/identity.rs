@@ -102,7 +102,7 @@ impl Salt {
     }
 }
 
-pub(super) fn random<const N: usize>() -> [u8; N] {
+pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).expect("the kernel supplies random bytes");
     bytes

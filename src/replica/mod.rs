@@ -1,5 +1,6 @@
 //! One folder with its ledger, settings and identity.
 
+pub mod address;
 mod card;
 mod config;
 pub mod contact;
@@ -10,6 +11,7 @@ pub mod peers;
 mod state_dir;
 pub mod ticket;
 mod turn;
+pub mod whereabouts;
 
 use std::collections::BTreeSet;
 use std::fs::File;

@@ -50,6 +50,11 @@ impl StateDir {
         &self.dir
     }
 
+    /// Whether its owner has all the rights of this process, so that a command named in it may be run.
+    pub fn is_ours(&self) -> bool {
+        fstat(&self.dir).is_ok_and(|dir| [0, rustix::process::geteuid().as_raw()].contains(&dir.st_uid))
+    }
+
     pub(super) fn has(&self, name: &str) -> Result<bool> {
         Ok(self.dir.find(name.as_bytes()).doing(|| self.action("find", name))?.is_some())
     }

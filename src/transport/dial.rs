@@ -8,12 +8,15 @@ use crossbeam_channel::Sender;
 use serde::{Deserialize, Serialize};
 
 use super::tls::{Caller, Purpose};
-use super::{Address, Failure, HANDSHAKE_TIMEOUT, TransportError, quic, tcp};
+use super::{Address, Failure, HANDSHAKE_TIMEOUT, Proxy, TransportError, discovery, quic, socks, tcp};
 use crate::replica::identity::{Identity, PublicId};
 use crate::session::stream::Stream;
 
 /// Longer than most round trips, so that the other protocol is seldom tried for nothing.
 const HEAD_START: Duration = Duration::from_millis(300);
+/// When TCP worked last. Beyond the local network it is less than the round trip that QUIC saves, so
+/// QUIC takes over again as soon as it can.
+const TCP_HEAD_START: Duration = Duration::from_millis(20);
 /// Between addresses: the least that RFC 8305 recommends.
 const STAGGER: Duration = Duration::from_millis(100);
 /// The timeout counts from the last name resolved. This bounds the whole, with a slow resolver.
@@ -32,14 +35,31 @@ pub struct Target {
     pub id: PublicId,
     pub addresses: Vec<Address>,
     pub purpose: Purpose,
-    /// The protocol that gets a head start: the one that worked last.
+    /// The protocol that gets a head start.
     pub prefer: Protocol,
+    pub head_start: Duration,
+    /// Whether to look for it on the local network too.
+    pub nearby: bool,
+    /// With one, nothing is sent anywhere else.
+    pub proxy: Option<Proxy>,
 }
 
 impl Target {
     /// A peer to sync with, by QUIC if that works.
     pub fn new(id: PublicId, addresses: Vec<Address>) -> Self {
-        Self { id, addresses, purpose: Purpose::Sync, prefer: Protocol::default() }
+        Self {
+            id,
+            addresses,
+            purpose: Purpose::Sync,
+            prefer: Protocol::default(),
+            head_start: HEAD_START,
+            nearby: false,
+            proxy: None,
+        }
+    }
+
+    pub fn try_tcp_first(&mut self) {
+        (self.prefer, self.head_start) = (Protocol::Tcp, TCP_HEAD_START);
     }
 }
 
@@ -47,12 +67,14 @@ impl Target {
 pub struct Dialed {
     pub stream: Stream,
     pub peer: PublicId,
-    pub remote: SocketAddr,
     pub protocol: Protocol,
 }
 
 pub fn dial(identity: &Identity, target: &Target) -> Result<Dialed, TransportError> {
-    race(&Caller::new(identity, &[target.id], target.purpose), &target.addresses, target.prefer)
+    match &target.proxy {
+        Some(proxy) => socks::dial(identity, target, proxy),
+        None => race(&Caller::new(identity, &[target.id], target.purpose), target),
+    }
 }
 
 /// Calls whichever of the `trusted` replicas is served at `address`, to sync.
@@ -63,7 +85,7 @@ pub fn dial_any(
 ) -> Result<Dialed, TransportError> {
     for wanted in trusted.chunks(Caller::MAX_WANTED) {
         let caller = Caller::new(identity, wanted, Purpose::Sync);
-        match race(&caller, std::slice::from_ref(address), Protocol::default()) {
+        match race(&caller, &Target::new(wanted[0], vec![address.clone()])) {
             Err(error) if error.failure() == Some(&Failure::WrongKey) => {}
             outcome => return outcome,
         }
@@ -82,26 +104,35 @@ struct Attempt {
 
 enum Report {
     Resolved(usize, io::Result<Vec<SocketAddr>>),
+    Discovered(Vec<SocketAddr>),
     Tried(Attempt, Result<(PublicId, Stream), Failure>),
 }
 
-fn race(caller: &Caller, addresses: &[Address], prefer: Protocol) -> Result<Dialed, TransportError> {
-    if addresses.is_empty() {
+fn race(caller: &Caller, target: &Target) -> Result<Dialed, TransportError> {
+    let (mut addresses, id) = (target.addresses.clone(), target.id);
+    if addresses.is_empty() && !target.nearby {
         return Err(TransportError::NoAddress);
     }
     let (reporter, reports) = crossbeam_channel::unbounded();
     for (origin, address) in addresses.iter().cloned().enumerate() {
         spawn(&reporter, move || Report::Resolved(origin, address.resolve()));
     }
+    if target.nearby {
+        spawn(&reporter, move || Report::Discovered(discovery::find(id)));
+    }
 
     let start = Instant::now();
-    let mut plan = Plan::new(addresses.len(), prefer, start);
+    let mut plan = Plan::new(target, start);
     while let Some(wake) = plan.next_wake(Instant::now()) {
         match reports.recv_deadline(wake) {
             Ok(Report::Resolved(origin, remotes)) => plan.resolved(origin, remotes, Instant::now()),
+            Ok(Report::Discovered(remotes)) => {
+                addresses.extend(remotes.iter().copied().map(Address::from));
+                plan.discovered(remotes, Instant::now());
+            }
             Ok(Report::Tried(Attempt { remote, protocol, .. }, Ok((peer, stream)))) => {
                 tracing::debug!(%remote, ?protocol, elapsed = ?start.elapsed(), "connected");
-                return Ok(Dialed { stream, peer, remote, protocol });
+                return Ok(Dialed { stream, peer, protocol });
             }
             Ok(Report::Tried(attempt, Err(failure))) => {
                 tracing::debug!(remote = %attempt.remote, protocol = ?attempt.protocol, "{failure}");
@@ -119,9 +150,8 @@ fn race(caller: &Caller, addresses: &[Address], prefer: Protocol) -> Result<Dial
         }
     }
     let failures = plan.failures.into_iter().map(|failure| failure.unwrap_or(Failure::Silent));
-    let mut failures: Vec<_> = addresses.iter().cloned().zip(failures).collect();
-    failures.sort_by(|a, b| b.1.cmp(&a.1));
-    Err(TransportError::Dial(failures))
+    let failures = Vec::from_iter(addresses.into_iter().zip(failures));
+    Err(if failures.is_empty() { TransportError::NotNearby } else { TransportError::dial(failures) })
 }
 
 /// Nobody waits for a thread that lost the race; it ends by its own timeout.
@@ -133,6 +163,7 @@ fn spawn(reporter: &Sender<Report>, work: impl FnOnce() -> Report + Send + 'stat
 /// Which attempt starts when, and when to give up.
 struct Plan {
     prefer: Protocol,
+    head_start: Duration,
     start: Instant,
     deadline: Instant,
     resolving: usize,
@@ -145,12 +176,14 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(addresses: usize, prefer: Protocol, start: Instant) -> Self {
+    fn new(target: &Target, start: Instant) -> Self {
+        let addresses = target.addresses.len();
         Self {
-            prefer,
+            prefer: target.prefer,
+            head_start: target.head_start,
             start,
             deadline: start + DIAL_TIMEOUT,
-            resolving: addresses,
+            resolving: addresses + usize::from(target.nearby),
             running: 0,
             waiting: Vec::new(),
             next_free: start,
@@ -159,19 +192,32 @@ impl Plan {
     }
 
     fn resolved(&mut self, origin: usize, remotes: io::Result<Vec<SocketAddr>>, now: Instant) {
+        let remotes = remotes.unwrap_or_else(|error| {
+            let is_onion = error.kind() == io::ErrorKind::Unsupported;
+            self.failures[origin] =
+                Some(if is_onion { Failure::Onion } else { Failure::Unresolved(error.to_string()) });
+            Vec::new()
+        });
+        self.schedule(remotes.into_iter().map(|remote| (origin, remote)), now);
+    }
+
+    /// Each becomes an address of its own.
+    fn discovered(&mut self, remotes: Vec<SocketAddr>, now: Instant) {
+        let first = self.failures.len();
+        self.failures.resize(first + remotes.len(), None);
+        self.schedule((first..).zip(remotes), now);
+    }
+
+    fn schedule(&mut self, remotes: impl Iterator<Item = (usize, SocketAddr)>, now: Instant) {
         self.resolving -= 1;
         if self.resolving == 0 {
             self.deadline = (now + HANDSHAKE_TIMEOUT).min(self.start + DIAL_TIMEOUT);
         }
-        let remotes = remotes.unwrap_or_else(|error| {
-            self.failures[origin] = Some(Failure::Unresolved(error.to_string()));
-            Vec::new()
-        });
-        for remote in remotes {
+        for (origin, remote) in remotes {
             let first = self.next_free.max(now);
             self.next_free = first + STAGGER;
             for protocol in [Protocol::Quic, Protocol::Tcp] {
-                let due = if protocol == self.prefer { first } else { first + HEAD_START };
+                let due = if protocol == self.prefer { first } else { first + self.head_start };
                 self.waiting.push(Attempt { origin, remote, protocol, due });
             }
         }
@@ -207,7 +253,10 @@ mod tests {
 
     fn plan(prefer: Protocol, ports: &[u16]) -> (Plan, Instant) {
         let start = Instant::now();
-        let mut plan = Plan::new(1, prefer, start);
+        let mut plan = Plan::new(
+            &Target { prefer, ..Target::new(PublicId([0; 32]), vec!["peer".parse().unwrap()]) },
+            start,
+        );
         plan.resolved(0, Ok(ports.iter().map(|&port| ([127, 0, 0, 1], port).into()).collect()), start);
         (plan, start)
     }

@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::{fmt, io};
 
-use super::{Address, HANDSHAKE_TIMEOUT, InvalidAddress, SILENCE_LIMIT};
+use super::ssh::SshError;
+use super::{Address, HANDSHAKE_TIMEOUT, InvalidAddress, InvalidProxy, SILENCE_LIMIT};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TransportError {
@@ -11,6 +12,12 @@ pub enum TransportError {
     NoAddress,
     #[error(transparent)]
     BadAddress(#[from] InvalidAddress),
+    #[error(transparent)]
+    BadProxy(#[from] InvalidProxy),
+    #[error("the peer has no address, and does not answer on the local network")]
+    NotNearby,
+    #[error(transparent)]
+    Ssh(SshError),
     /// One failure for each address, the most telling first.
     #[error("{}", Each(.0))]
     Dial(Vec<(Address, Failure)>),
@@ -19,6 +26,11 @@ pub enum TransportError {
 }
 
 impl TransportError {
+    pub(super) fn dial(mut failures: Vec<(Address, Failure)>) -> Self {
+        failures.sort_by(|a, b| b.1.cmp(&a.1));
+        Self::Dial(failures)
+    }
+
     /// The most telling reason why a dial failed.
     pub fn failure(&self) -> Option<&Failure> {
         match self {
@@ -30,13 +42,22 @@ impl TransportError {
     /// Whether the peer is out of reach, turned us away or has the wrong key. Any other error
     /// is a fault in the set-up.
     pub fn is_unreachable(&self) -> bool {
-        self.failure().is_some_and(|failure| !matches!(failure, Failure::Version))
+        match self {
+            Self::NotNearby => true,
+            Self::Ssh(error) => error.is_unreachable(),
+            _ => self.failure().is_some_and(|failure| !matches!(failure, Failure::Version | Failure::Onion)),
+        }
     }
 
     pub fn hint(&self) -> &'static str {
         match self {
             Self::NoAddress => "give it one with `puente peer add NAME ID HOST:PORT`",
             Self::BadAddress(_) => "correct it with `puente peer add NAME ID HOST:PORT`",
+            Self::BadProxy(_) => "correct it with `puente peer add NAME ID ADDR --proxy HOST:PORT`",
+            Self::NotNearby => {
+                "check that `puente serve` runs there with `discovery = true`, and that firewalls open UDP port 5353"
+            }
+            Self::Ssh(error) => error.hint(),
             Self::Dial(_) => self.failure().unwrap_or(&Failure::Silent).hint(),
             Self::Listen { source, .. } if source.kind() == io::ErrorKind::AddrInUse => {
                 "one `puente serve` can take several folders; or choose another port with --listen"
@@ -58,10 +79,16 @@ impl fmt::Display for Each<'_> {
 /// Why one address did not lead to the peer. The later a variant, the further the attempt got.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Failure {
+    #[error("an onion name needs a proxy")]
+    Onion,
     #[error("{0}")]
     Unresolved(String),
     #[error("{0}")]
     Network(String),
+    #[error("cannot use the proxy {0}")]
+    Proxy(String),
+    #[error("the proxy found no way there: {0}")]
+    NoCircuit(String),
     #[error("no answer in {} s", HANDSHAKE_TIMEOUT.as_secs())]
     Silent,
     #[error("connection refused")]
@@ -79,6 +106,15 @@ pub enum Failure {
 impl Failure {
     fn hint(&self) -> &'static str {
         match self {
+            Self::Onion => {
+                "give the peer Tor's proxy, with `puente peer add NAME ID ADDR --proxy 127.0.0.1:9050`"
+            }
+            Self::Proxy(_) => {
+                "check that the proxy runs there, and speaks SOCKS5; the peer was not called directly"
+            }
+            Self::NoCircuit(_) => {
+                "check the address, and that the peer is on; a new onion service takes minutes to appear"
+            }
             Self::Unresolved(_) => "check the spelling of the host name, and that DNS works",
             Self::Network(_) => "check the address, and that this machine is online",
             Self::Silent => "check that the peer is on, and that its firewall opens this port for UDP or TCP",

@@ -7,23 +7,29 @@ use std::time::Duration;
 
 use crate::session::stream::Capacity;
 
-mod address;
+pub mod descriptors;
 mod dial;
+pub mod discovery;
 mod error;
 mod gate;
+pub mod launch;
 mod listener;
+pub mod message;
 pub mod pipe;
 mod quic;
 mod reach;
+mod socks;
+pub mod ssh;
 mod tcp;
 mod tls;
 
-pub use address::{Address, DEFAULT_PORT, InvalidAddress};
+pub use crate::replica::address::{Address, DEFAULT_PORT, InvalidAddress};
 pub use dial::{Dialed, Protocol, Target, dial, dial_any};
 pub use error::{Failure, TransportError};
 pub use gate::{Incoming, Limits};
 pub use listener::Listener;
-pub use reach::{is_reachable, reach};
+pub use reach::{callable, is_reachable, reach};
+pub use socks::{InvalidProxy, Proxy};
 pub use tls::Purpose;
 
 /// Time for four tries at a first packet, or for a handshake with a loss in it over a satellite.

@@ -71,6 +71,17 @@ impl Caller {
         let server_name = wanted.iter().map(|id| label(id) + ".").chain(["puente".into()]).collect();
         Self { config: Arc::new(config), server_name }
     }
+
+    /// Says that the call comes through a proxy. To the server, a call through Tor looks like a local one.
+    pub fn relayed(self) -> Self {
+        Self { server_name: self.server_name + RELAYED, ..self }
+    }
+}
+
+const RELAYED: &str = ".relayed";
+
+pub fn is_relayed(server_name: &str) -> bool {
+    server_name.ends_with(RELAYED)
 }
 
 /// The replicas behind one port.

@@ -1,5 +1,6 @@
 //! `.puente/config.toml`: the settings that people edit.
 
+mod network;
 mod select;
 
 use std::fmt;
@@ -23,6 +24,7 @@ struct Config {
     history: HistorySection,
     ignore: select::IgnoreSection,
     want: select::WantSection,
+    network: network::Network,
 }
 
 #[derive(Default, Deserialize)]
@@ -91,7 +93,7 @@ impl<'de, const MAX: u64> Deserialize<'de> for UpTo<MAX> {
 
 impl Config {
     fn rules(self) -> Rules {
-        let (Self { guard, conflicts, history, ignore, want }, default) = (self, Rules::default());
+        let (Self { guard, conflicts, history, ignore, want, .. }, default) = (self, Rules::default());
         Rules {
             guard: Guard {
                 share: guard.percent.map_or(default.guard.share, Percent::share),
@@ -109,6 +111,10 @@ impl Config {
 }
 
 impl Replica {
+    pub fn network(&self) -> Result<network::Network> {
+        Ok(self.state_dir()?.read::<Config>(FILE)?.unwrap_or_default().network)
+    }
+
     /// The settings as they are now. One mistake refuses them all, so nothing runs under half-read rules.
     pub fn rules(&self) -> Result<Rules> {
         Ok(self.state_dir()?.read::<Config>(FILE)?.unwrap_or_default().rules())

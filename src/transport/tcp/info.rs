@@ -64,6 +64,12 @@ impl Info {
         Duration::from_micros(self.min_rtt_us.into())
     }
 
+    /// How fast the receiver takes bytes while it is offered more, once its buffers no longer hide that.
+    pub fn drain_rate(&self) -> Option<u64> {
+        let waited = Duration::from_micros(self.busy_us);
+        (waited > Duration::from_secs(2)).then(|| (self.bytes_acked as f64 / waited.as_secs_f64()) as u64)
+    }
+
     /// How long data has waited for the link, as opposed to the sender or the receiver.
     pub fn link_time(&self) -> Duration {
         Duration::from_micros(self.busy_us.saturating_sub(self.receiver_limited_us))

@@ -27,14 +27,22 @@ const REFUSED: u8 = 0;
 const BUSY: [u8; 7] = [21, 3, 3, 0, 2, 2, 90];
 /// `accept` fails while the process is out of descriptors. Retrying at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// For a caller's first words, and for the whole handshake through a proxy. A round trip through Tor can
+/// take seconds, and the server's clock starts before the caller's does.
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+const RELAYED_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn connect(caller: &Caller, remote: SocketAddr) -> Result<(PublicId, Stream), Failure> {
-    let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
-    let socket = TcpStream::connect_timeout(&remote, HANDSHAKE_TIMEOUT)?;
+    greet(caller, TcpStream::connect_timeout(&remote, HANDSHAKE_TIMEOUT)?)
+}
+
+/// Calls whoever `socket` leads to.
+pub fn greet(caller: &Caller, socket: TcpStream) -> Result<(PublicId, Stream), Failure> {
+    let relayed = tls::is_relayed(&caller.server_name);
     let name = caller.server_name.clone().try_into().expect("labels make a valid server name");
     let mut tls = ClientConnection::new(caller.config.clone(), name).map_err(failure)?.into();
-    let peer = handshake(&mut tls, &socket, deadline)?;
-    Ok((peer, Link::new(socket, tls, None)?.into_stream()))
+    let peer = handshake(&mut tls, &socket, |_| if relayed { RELAYED_TIMEOUT } else { HANDSHAKE_TIMEOUT })?;
+    Ok((peer, Link::new(socket, tls, None, relayed)?.into_stream()))
 }
 
 /// Takes callers until the gate is closed and the socket shut down.
@@ -65,18 +73,30 @@ pub fn serve(listener: &TcpListener, config: &Arc<ServerConfig>, gate: &Arc<Gate
 
 fn answer(socket: TcpStream, config: Arc<ServerConfig>, entry: Entry) -> Result<(Greeting, Link), Failure> {
     let mut tls = ServerConnection::new(config).map_err(failure)?.into();
-    let peer = handshake(&mut tls, &socket, Instant::now() + HANDSHAKE_TIMEOUT)?;
-    let server_name = match &tls {
-        Connection::Server(server) => server.server_name().unwrap_or_default().into(),
-        Connection::Client(_) => String::new(),
-    };
+    let is_relayed = |tls: &Connection| tls::is_relayed(server_name(tls));
+    let peer =
+        handshake(&mut tls, &socket, |tls| if is_relayed(tls) { RELAYED_TIMEOUT } else { HELLO_TIMEOUT })?;
+    let (server_name, relayed) = (server_name(&tls).to_owned(), is_relayed(&tls));
     let greeting = Greeting { peer, server_name, alpn: tls.alpn_protocol().unwrap_or_default().into() };
     drop(entry.handshake);
-    Ok((greeting, Link::new(socket, tls, Some(entry.connection))?))
+    Ok((greeting, Link::new(socket, tls, Some(entry.connection), relayed)?))
 }
 
-/// The deadline is for the whole, so a peer that drips bytes gains no time.
-fn handshake(tls: &mut Connection, mut socket: &TcpStream, deadline: Instant) -> Result<PublicId, Failure> {
+/// What the caller has asked for, so far.
+fn server_name(tls: &Connection) -> &str {
+    match tls {
+        Connection::Server(server) => server.server_name().unwrap_or_default(),
+        Connection::Client(_) => "",
+    }
+}
+
+/// The `patience` is for the whole, so a peer that drips bytes gains no time.
+fn handshake(
+    tls: &mut Connection,
+    mut socket: &TcpStream,
+    patience: impl Fn(&Connection) -> Duration,
+) -> Result<PublicId, Failure> {
+    let start = Instant::now();
     socket.set_nodelay(true)?;
     socket.set_write_timeout(Some(HANDSHAKE_TIMEOUT))?;
     loop {
@@ -88,7 +108,7 @@ fn handshake(tls: &mut Connection, mut socket: &TcpStream, deadline: Instant) ->
             let presented = tls.peer_certificates().and_then(<[_]>::first);
             return presented.and_then(tls::presented_id).ok_or(Failure::WrongKey);
         }
-        let left = deadline.checked_duration_since(Instant::now()).ok_or(Failure::Silent)?;
+        let left = patience(tls).checked_sub(start.elapsed()).ok_or(Failure::Silent)?;
         socket.set_read_timeout(Some(left))?;
         match tls.read_tls(&mut socket) {
             Ok(0) => return Err(Failure::Handshake("the other side hung up".into())),

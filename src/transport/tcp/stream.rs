@@ -31,12 +31,19 @@ pub struct Link {
     tls: Mutex<Connection>,
     /// Held by a server's connection.
     slot: Option<Slot>,
+    /// The socket leads to a proxy, and says nothing of the link beyond.
+    relayed: bool,
     /// All data had been acknowledged when the sink was dropped.
     settled: AtomicBool,
 }
 
 impl Link {
-    pub fn new(socket: TcpStream, mut tls: Connection, slot: Option<Slot>) -> io::Result<Self> {
+    pub fn new(
+        socket: TcpStream,
+        mut tls: Connection,
+        slot: Option<Slot>,
+        relayed: bool,
+    ) -> io::Result<Self> {
         socket.set_read_timeout(Some(WATCH_INTERVAL))?;
         socket.set_write_timeout(Some(WATCH_INTERVAL))?;
         sockopt::set_socket_keepalive(&socket, true)?;
@@ -44,7 +51,7 @@ impl Link {
         sockopt::set_tcp_keepintvl(&socket, KEEP_ALIVE)?;
         sockopt::set_tcp_keepcnt(&socket, SILENCE_LIMIT.div_duration_f32(KEEP_ALIVE) as u32 - 1)?;
         tls.set_buffer_limit(None);
-        Ok(Self { socket: Arc::new(socket), tls: Mutex::new(tls), slot, settled: false.into() })
+        Ok(Self { socket: Arc::new(socket), tls: Mutex::new(tls), slot, relayed, settled: false.into() })
     }
 
     pub fn into_stream(self) -> Stream {
@@ -194,6 +201,9 @@ impl Sink for TlsSink {
     fn capacity(&self) -> Capacity {
         let socket = &self.link.socket;
         let (Ok(remote), Ok(info)) = (socket.peer_addr(), Info::of(socket)) else { return Capacity::Unknown };
+        if self.link.relayed {
+            return info.drain_rate().map_or(Capacity::Unknown, Capacity::BytesPerSecond);
+        }
         // An average says little until slow start is a small part of it.
         let is_measured = info.link_time() > (16 * info.min_rtt()).max(Duration::from_millis(200));
         let measured = is_measured.then(|| (info.bytes_acked as f64 / info.link_time().as_secs_f64()) as u64);
@@ -211,6 +221,9 @@ impl Drop for TlsSink {
         drop(tls);
         // Only one try, lest a peer that has stopped reading hold up the drop. It then sees a cut for an end.
         (&*self.link.socket).write_all(&self.sealed).ok();
-        self.link.socket.shutdown(Shutdown::Write).ok();
+        // Tor, like other proxies, takes the end of one direction for the end of both.
+        if !self.link.relayed {
+            self.link.socket.shutdown(Shutdown::Write).ok();
+        }
     }
 }

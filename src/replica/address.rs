@@ -4,18 +4,39 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::{fmt, io};
 
+use serde::{Deserialize, Serialize};
+
 pub const DEFAULT_PORT: u16 = 7420;
+/// The longest name that DNS has.
+const MAX_HOST: usize = 253;
 
 /// `HOST`, `HOST:PORT` or `puente://HOST[:PORT]`, with an IPv6 address in brackets.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Address {
     host: String,
     port: u16,
 }
 
 impl Address {
-    /// Asks the system's resolver, which may take long.
+    /// With no brackets.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn is_onion(&self) -> bool {
+        self.host.trim_end_matches('.').to_ascii_lowercase().ends_with(".onion")
+    }
+
+    /// Asks the system's resolver, which may take long. It never hears an onion name (RFC 7686).
     pub fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
+        if self.is_onion() {
+            return Err(io::Error::new(io::ErrorKind::Unsupported, "only Tor can find an onion name"));
+        }
         Ok((self.host.as_str(), self.port).to_socket_addrs()?.collect())
     }
 }
@@ -27,6 +48,20 @@ impl From<SocketAddr> for Address {
             (_, ip) => ip.to_string(),
         };
         Self { host, port: socket.port() }
+    }
+}
+
+impl From<Address> for String {
+    fn from(address: Address) -> Self {
+        address.to_string()
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = InvalidAddress;
+
+    fn try_from(text: String) -> Result<Self, InvalidAddress> {
+        text.parse()
     }
 }
 
@@ -77,6 +112,7 @@ fn is_ipv6(text: &str) -> bool {
 
 fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.len() <= MAX_HOST
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
 }
 

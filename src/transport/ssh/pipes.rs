@@ -1,0 +1,93 @@
+//! A stream over the two pipes that ssh, or sshd, is at the other end of.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::io::{ioctl_fionbio, retry_on_intr};
+
+use super::meter::Meter;
+use crate::session::stream::{Capacity, Sink, Stream};
+use crate::transport::error::Ended;
+
+/// The most that Linux gives any user by default. With the usual 64 KiB, ssh and the sender would
+/// mostly wait for each other.
+const PIPE_BYTES: usize = 1 << 20;
+/// TCP, the versions, two for the keys, three to log in, the channel, and the command with our request.
+const LOGIN_ROUND_TRIPS: u64 = 9;
+
+/// Nothing is read ahead, so the pipes can be handed on between two messages.
+pub fn stream([input, output]: [OwnedFd; 2]) -> io::Result<Stream> {
+    let knife = Arc::new(Knife { used: false.into(), event: eventfd(0, EventfdFlags::CLOEXEC)?.into() });
+    let end = |pipe: OwnedFd| {
+        // It may be a socket, or the user's share of pipe memory may be spent.
+        rustix::pipe::fcntl_setpipe_size(&pipe, PIPE_BYTES).ok();
+        ioctl_fionbio(&pipe, true).map(|()| End { pipe: pipe.into(), knife: knife.clone() })
+    };
+    Ok(Stream {
+        source: Box::new(end(input)?),
+        sink: Box::new(Metered(end(output)?, Meter::default())),
+        cut: Arc::new(move || {
+            knife.used.store(true, Relaxed);
+            (&knife.event).write_all(&1u64.to_ne_bytes()).ok();
+        }),
+        handshake_round_trips: LOGIN_ROUND_TRIPS,
+    })
+}
+
+/// Closing a pipe would not wake the thread that waits on it.
+struct Knife {
+    used: AtomicBool,
+    event: File,
+}
+
+struct End {
+    pipe: File,
+    knife: Arc<Knife>,
+}
+
+impl End {
+    /// Repeats `call` until the pipe is `ready` for it, or the stream is cut.
+    fn when(&self, ready: PollFlags, mut call: impl FnMut(&File) -> io::Result<usize>) -> io::Result<usize> {
+        while !self.knife.used.load(Relaxed) {
+            match call(&self.pipe) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => return Err(Ended::Closed.into()),
+                done => return done,
+            }
+            let mut either = [PollFd::new(&self.pipe, ready), PollFd::new(&self.knife.event, PollFlags::IN)];
+            retry_on_intr(|| poll(&mut either, None))?;
+        }
+        Err(Ended::Cut.into())
+    }
+}
+
+impl Read for End {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.when(PollFlags::IN, |mut pipe| pipe.read(buffer))
+    }
+}
+
+struct Metered(End, Meter);
+
+impl Sink for Metered {
+    fn send(&mut self, bytes: Vec<u8>) -> io::Result<()> {
+        let (Self(end, meter), mut rest) = (self, &bytes[..]);
+        meter.resume(Instant::now());
+        while !rest.is_empty() {
+            let write = |mut pipe: &File| pipe.write(rest).inspect_err(|_| meter.full(Instant::now()));
+            let written = end.when(PollFlags::OUT, write)?;
+            meter.wrote(written, Instant::now());
+            rest = &rest[written..];
+        }
+        Ok(())
+    }
+
+    fn capacity(&self) -> Capacity {
+        self.1.capacity()
+    }
+}
