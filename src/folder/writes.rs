@@ -2,24 +2,30 @@
 
 use super::record::{Record, Shown};
 use crate::causal::Dot;
-use crate::ledger::{Entry, Value, Version};
+use crate::ledger::{Ancestry, Entry, Making, Value, Version};
 
 /// Writes to `entry` what the user did to turn the places in `old` into those in `new`, and returns
 /// the record to keep. A change supersedes only what its place showed.
-pub fn write_changes(entry: &mut Entry, dot: Dot, old: &Record, mut new: Record) -> Record {
+pub fn write_changes(entry: &mut Entry, dot: Dot, old: &Record, new: Record) -> Record {
+    write_as(Making::Edit, entry, dot, old, new)
+}
+
+/// Like [`write_changes`], for changes that may be a driver's.
+pub fn write_as(mut making: Making, entry: &mut Entry, dot: Dot, old: &Record, mut new: Record) -> Record {
     if is_unclaimed_directory(entry, old) && new.value() == Some(&Value::Tombstone) {
         new.main = None;
     }
     let mut superseded = Vec::new();
     // Each with the mode that its place had.
-    let mut written: Vec<(Version, Option<u16>)> = Vec::new();
-    let mut resolved = false;
+    let mut written: Vec<(Version, Option<u16>, Option<Ancestry>)> = Vec::new();
+    let mut removed = Vec::new();
     for copy in old.copies.iter().filter(|copy| new.place(Some(&copy.at)).is_none()) {
         if entry.register.holds(copy.shown.value()) {
             superseded.push(copy.shown.value().clone());
-            resolved = true;
+            removed.push(copy.shown.value());
         }
     }
+    let resolved = !removed.is_empty();
     let replaced =
         |(place, before): &(_, &Shown)| new.place(*place).is_some_and(|now| now.value() != before.value());
     superseded.extend(old.places().filter(replaced).flat_map(|(_, before)| hidden_by(before)).cloned());
@@ -43,11 +49,16 @@ pub fn write_changes(entry: &mut Entry, dot: Dot, old: &Record, mut new: Record)
                 let mode = entry.register.version(now.value()).mode;
                 write = (Version { mode, ..write.0 }, Some(mode));
             }
-            written.push(write);
+            // The path answers for the copies that were removed.
+            let parents = before.map(Shown::value).into_iter();
+            let parents: Vec<_> =
+                parents.chain(removed.iter().copied().filter(|_| place.is_none())).collect();
+            written.push((write.0, write.1, entry.register.ancestry_for(dot, now.value(), &parents, making)));
+            making = Making::FurtherEdit;
         }
     }
     if resolved && new.main.is_none() {
-        written.push((Version::ABSENT, None));
+        written.push((Version::ABSENT, None, None));
     }
     if let Some((before, now)) = old.main.as_ref().zip(new.main.as_ref())
         && before.value() == now.value()
@@ -62,8 +73,8 @@ pub fn write_changes(entry: &mut Entry, dot: Dot, old: &Record, mut new: Record)
             entry.register.write_mtime(dot, &now.version);
         }
     }
-    for (version, mode_before) in written.into_iter().rev() {
-        entry.register.write(dot, &superseded, version.value.clone());
+    for (version, mode_before, ancestry) in written.into_iter().rev() {
+        entry.register.write_descendant(dot, &superseded, version.value.clone(), ancestry);
         entry.register.write_mode(dot, &version, mode_before);
         entry.register.write_mtime(dot, &version);
     }

@@ -1,6 +1,7 @@
 //! The ledger: a Merkle DAG of every path's current versions, with the causal history. Every replica
 //! holds all of it. This module does no I/O of its own.
 
+mod ancestry;
 mod audit;
 mod collect;
 mod diff;
@@ -14,6 +15,7 @@ mod tree;
 mod value;
 mod write;
 
+pub use ancestry::{Ancestry, Making, NoBase, Past};
 pub use audit::audit;
 pub use diff::{Change, Difference, diff, with_moves};
 pub use memory::Memory;

@@ -228,7 +228,9 @@ impl Cbor for Node {
         for (name, entry) in entries {
             out.array(3).put(name).array(entry.register.variants().len());
             for variant in entry.register.variants() {
-                out.array(2).put(&variant.fact).put(&(dots.partition_point(|dot| *dot < variant.dot) as u64));
+                let index = dots.partition_point(|dot| *dot < variant.dot) as u64;
+                out.array(2 + usize::from(variant.ancestry.is_some())).put(&variant.fact).put(&index);
+                variant.ancestry.iter().for_each(|ancestry| ancestry.write(out));
             }
             out.put(&entry.child);
         }
@@ -253,10 +255,12 @@ fn read_leaf(input: &mut Reader<'_>) -> Result<Entries, Invalid> {
         input.array_of(3)?;
         let name: Name = input.get()?;
         let variants = at_most(input, MAX_VARIANTS, |input| {
-            let (fact, index): (_, u32) = input.get()?;
+            let fields = input.array()?;
+            Invalid::unless(matches!(fields, 2 | 3), "an array has the wrong number of fields")?;
+            let (fact, index): (_, u32) = (input.get()?, input.get()?);
             let dot = *dots.get(index as usize).ok_or(Invalid::new("a variant names no dot"))?;
             used[index as usize] = true;
-            Ok(Variant { fact, dot })
+            Ok(Variant { fact, dot, ancestry: (fields == 3).then(|| input.get()).transpose()? })
         })?;
         Ok((name, Entry { register: Register::new(variants)?, child: input.get()? }))
     })?;

@@ -1,5 +1,6 @@
 //! One path's concurrent versions. There is no winner here.
 
+use super::ancestry::Ancestry;
 use super::value::{MODE_BITS, Timestamp, Value, Version};
 use crate::causal::Dot;
 use crate::dag::Invalid;
@@ -59,6 +60,23 @@ impl Fact {
 pub struct Variant {
     pub fact: Fact,
     pub dot: Dot,
+    /// Only for a file that was made out of another.
+    pub ancestry: Option<Box<Ancestry>>,
+}
+
+impl Variant {
+    /// What tells it from the others in its register.
+    fn key(&self) -> (&Fact, Dot) {
+        (&self.fact, self.dot)
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        if let Some(ancestry) = &self.ancestry {
+            Invalid::unless(matches!(self.fact, Fact::Value(Value::File(_))), "only files have an ancestry")?;
+            ancestry.check()?;
+        }
+        self.fact.check()
+    }
 }
 
 /// A set of variants, in ascending order.
@@ -67,8 +85,8 @@ pub struct Register(Vec<Variant>);
 
 impl Register {
     pub fn new(variants: Vec<Variant>) -> Result<Self, Invalid> {
-        Invalid::unless(variants.is_sorted_by(|a, b| a < b), "variants are out of order")?;
-        variants.iter().try_for_each(|variant| variant.fact.check())?;
+        Invalid::unless(variants.is_sorted_by(|a, b| a.key() < b.key()), "variants are out of order")?;
+        variants.iter().try_for_each(Variant::check)?;
         Ok(Self(variants))
     }
 
@@ -135,8 +153,19 @@ impl Register {
     /// Replaces the values in `superseded` with `value`. There is no way to remove without adding:
     /// two such removals could empty the register.
     pub fn write(&mut self, dot: Dot, superseded: &[Value], value: Value) {
+        self.write_descendant(dot, superseded, value, None);
+    }
+
+    /// Like [`Self::write`], with what [`Self::ancestry_for`] gave before this commit changed the register.
+    pub fn write_descendant(
+        &mut self,
+        dot: Dot,
+        superseded: &[Value],
+        value: Value,
+        ancestry: Option<Ancestry>,
+    ) {
         self.0.retain(|old| old.dot == dot || !matches!(&old.fact, Fact::Value(v) if superseded.contains(v)));
-        self.insert(dot, Fact::Value(value));
+        self.add(Variant { fact: Fact::Value(value), dot, ancestry: ancestry.map(Box::new) });
     }
 
     /// States the mode of `version`, whose place had the mode `before`. A chmod that the place has not
@@ -172,8 +201,11 @@ impl Register {
     }
 
     fn insert(&mut self, dot: Dot, fact: Fact) {
-        let variant = Variant { fact, dot };
-        if let Err(index) = self.0.binary_search(&variant) {
+        self.add(Variant { fact, dot, ancestry: None });
+    }
+
+    fn add(&mut self, variant: Variant) {
+        if let Err(index) = self.0.binary_search_by(|other| other.key().cmp(&variant.key())) {
             self.0.insert(index, variant);
         }
     }
