@@ -24,8 +24,12 @@ pub struct Args {
 impl Args {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let held = context.hold(&context.replica()?)?;
-        let (conflicts, exit) =
-            context.after_scan(&held, |work| conflicts(&work.folder.store.view()?, &RelPath::ROOT))?;
+        let (conflicts, exit) = context.after_scan(&held, |work| {
+            let (selection, mut all) =
+                (work.selection()?, conflicts(&work.folder.store.view()?, &RelPath::ROOT)?);
+            all.retain(|it| !selection.ignores(&it.path, it.shown.value == Value::Directory));
+            Ok(all)
+        })?;
         let console = context.console;
         if self.json {
             console.json(&json!({ "conflicts": conflicts.iter().map(Conflict::to_json).collect::<Json>() }));

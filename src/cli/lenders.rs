@@ -11,6 +11,8 @@ use crate::folder::supply::Supplier;
 use crate::ledger::Tree;
 use crate::replica::Replica;
 
+pub type Meet<'a> = &'a dyn Fn() -> Result<Meeting, Stop>;
+
 pub struct Lenders<'a> {
     context: &'a Context<'a>,
     replica: Replica,
@@ -35,10 +37,14 @@ impl<'a> Lenders<'a> {
         &self,
         mut borrow: impl FnMut(&Work<'_>, Tree<'_>, Option<&dyn Supplier>) -> Result<bool>,
     ) -> Result<Exit, Stop> {
+        self.each(|meet| Ok(meet()?.borrow(self.context, &mut borrow)?))
+    }
+
+    /// Like [`Self::ask`], for a `visit` that makes its own use of each meeting.
+    pub fn each(&self, mut visit: impl FnMut(Meet<'_>) -> Result<bool, Stop>) -> Result<Exit, Stop> {
         let mut failures = Vec::new();
         for route in &self.routes {
-            let meeting = self.meet(route.clone());
-            match meeting.and_then(|meeting| Ok(meeting.borrow(self.context, &mut borrow)?)) {
+            match visit(&|| self.meet(route.clone())) {
                 Ok(true) => return Ok(Exit::Done),
                 Ok(false) => {}
                 Err(Stop::Failed(failure)) => failures.push(failure),

@@ -11,12 +11,14 @@ mod diff;
 mod edited;
 mod failure;
 mod gc;
+mod get;
 mod id;
 mod init;
 mod invite;
 mod join;
 mod lenders;
 mod log;
+mod ls;
 mod meeting;
 mod naming;
 mod patch;
@@ -89,6 +91,8 @@ enum Command {
     Sync(sync::Args),
     Status(status::Args),
     Diff(diff::Args),
+    Ls(ls::Args),
+    Get(get::Args),
     Conflicts(conflicts::Args),
     Resolve(resolve::Args),
     Log(log::Args),
@@ -109,6 +113,8 @@ impl Command {
             Self::Sync(args) => args.run(context),
             Self::Status(args) => args.run(context),
             Self::Diff(args) => args.run(context),
+            Self::Ls(args) => args.run(context),
+            Self::Get(args) => args.run(context),
             Self::Conflicts(args) => args.run(context),
             Self::Resolve(args) => args.run(context),
             Self::Log(args) => args.run(context),

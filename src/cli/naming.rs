@@ -20,7 +20,19 @@ pub fn locate(context: &Context<'_>, given: &Path) -> Result<(Replica, RelPath),
     within(context, &replica, given).map(|path| (replica, path))
 }
 
+/// Like [`locate`], for paths in one replica. There must be at least one.
+pub fn locate_all(context: &Context<'_>, given: &[PathBuf]) -> Result<(Replica, Vec<RelPath>), Failure> {
+    let (replica, _) = locate(context, &given[0])?;
+    let paths = given.iter().map(|given| within(context, &replica, given)).collect::<Result<_, _>>()?;
+    Ok((replica, paths))
+}
+
 pub fn within(context: &Context<'_>, replica: &Replica, given: &Path) -> Result<RelPath, Failure> {
+    beneath(context, replica.path(), given)
+}
+
+/// Like [`within`], for a folder at `root` that need not be a replica yet.
+pub fn beneath(context: &Context<'_>, root: &Path, given: &Path) -> Result<RelPath, Failure> {
     // Symlinks are followed only on the way to the replica. Inside it they are files like any other.
     let (whole, mut real) = (context.start.join(given), PathBuf::new());
     let (start, rest) = match whole.strip_prefix(&context.start) {
@@ -31,12 +43,12 @@ pub fn within(context: &Context<'_>, replica: &Replica, given: &Path) -> Result<
         match component {
             Component::CurDir => {}
             Component::ParentDir => drop(real.pop()),
-            name if real.starts_with(replica.path()) => real.push(name),
+            name if real.starts_with(root) => real.push(name),
             name => real = real_path(&real.join(name))?,
         }
     }
-    let inside = real.strip_prefix(replica.path()).map_err(|_| {
-        Failure::new(format!("{} is outside the replica at {}", shown(&real), shown(replica.path())))
+    let inside = real.strip_prefix(root).map_err(|_| {
+        Failure::new(format!("{} is outside the replica at {}", shown(&real), shown(root)))
             .hint("a relative path starts from the working directory, or from the one given to -C")
     })?;
     RelPath::parse(text::bytes_of(inside)).map_err(Failure::new)

@@ -46,9 +46,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let (replica, _) = naming::locate(context, &self.paths[0])?;
-        let paths = self.paths.iter().map(|given| naming::within(context, &replica, given));
-        let (paths, held) = (paths.collect::<Result<Vec<_>, _>>()?, context.hold(&replica)?);
+        let (replica, paths) = naming::locate_all(context, &self.paths)?;
+        let held = context.hold(&replica)?;
         let edited = context.work(&held, |work| {
             context.remark(None, &work.scan(false)?.notices, &[]);
             self.resolve(work, &paths)

@@ -7,10 +7,12 @@ use serde_json::{Value, json};
 
 use super::text::{self, count, grouped, size};
 use super::{Context, Exit, Failure};
+use crate::dag::RelPath;
 use crate::folder::Problem;
 use crate::folder::apply::Counts;
 use crate::folder::history::label;
 use crate::folder::pending::{Effect, Pending};
+use crate::folder::select::Scope;
 use crate::session::{Report, Side};
 
 /// How the sync with one peer went.
@@ -134,6 +136,21 @@ pub fn conclude(context: &Context<'_>, visits: &[&Visit], dry_run: bool, json: b
     visits.iter().map(|visit| visit.exit()).fold(Exit::differs_if(conflicts > 0), Exit::max)
 }
 
+/// Names each path of `--path` that no side has. A peer that failed may have it.
+pub fn report_unknown(context: &Context<'_>, visits: &[&Visit], scope: &Scope) -> Exit {
+    let is_unknown = |path: &&RelPath| {
+        visits
+            .iter()
+            .all(|it| it.exit() == Exit::Done && it.outcome.iter().all(|it| !it.known.contains(path)))
+    };
+    let report = |path| {
+        Failure::new(format!("{path} is on neither side, or is ignored here, so it was not synced"))
+            .hint("a relative path starts from the working directory; `puente ls` lists what is known")
+            .report(context.console)
+    };
+    scope.paths().filter(is_unknown).map(report).max().unwrap_or(Exit::Done)
+}
+
 fn summary(peer: &str, report: &Report, elapsed: Duration) -> Vec<String> {
     let rows: Vec<_> = [("here:".into(), report.here.counts), (format!("on {peer}:"), report.there.counts)]
         .into_iter()
@@ -143,7 +160,13 @@ fn summary(peer: &str, report: &Report, elapsed: Duration) -> Vec<String> {
     let (sent, received) = (size(report.traffic.bytes_sent), size(report.traffic.bytes_received));
     let idle = if rows.is_empty() { "no file changed" } else { &format!("sent {sent}, received {received}") };
     let heading = format!("Synced with {peer} in {:.2} s: {idle}.", elapsed.as_secs_f64());
-    [heading].into_iter().chain(text::table(&rows).iter().map(|row| format!("  {row}"))).collect()
+    let awaited = (report.here.awaited > 0)
+        .then(|| format!("  {} still pending, which {peer} leaves out", count(report.here.awaited, "file")));
+    [heading]
+        .into_iter()
+        .chain(text::table(&rows).iter().map(|row| format!("  {row}")))
+        .chain(awaited)
+        .collect()
 }
 
 fn changes(Counts { created, updated, deleted, moved }: Counts) -> String {
@@ -186,6 +209,7 @@ fn side_json(side: &Side) -> Value {
         "updated": updated,
         "deleted": deleted,
         "moved": moved,
+        "awaited": side.awaited,
         "planned": side.planned.iter().map(planned).collect::<Value>(),
         "problems": problems_json(&side.problems),
         "notices": side.notices.iter().map(ToString::to_string).collect::<Value>(),

@@ -12,7 +12,7 @@ use super::meeting::{Counterpart, Meeting};
 use super::route::{PEER_HELP, Route};
 use super::summary::{self, Visit};
 use super::tour::{self, Errands};
-use super::{Cli, Context, Exit, Failure, Outcome, Stop, text};
+use super::{Cli, Context, Exit, Failure, Outcome, Stop, naming, text};
 use crate::Error;
 use crate::daemon::shortfall;
 use crate::error::shown;
@@ -40,6 +40,9 @@ pub struct Args {
     /// List what would change, and change no file
     #[arg(short = 'n', long)]
     dry_run: bool,
+    /// Change only this file or directory, on both sides; may be repeated
+    #[arg(long = "path", value_name = "PATH")]
+    paths: Vec<PathBuf>,
     /// Take the peers' changes, and give them none
     #[arg(long, conflicts_with = "push_only")]
     pull_only: bool,
@@ -119,6 +122,11 @@ impl Args {
             push_only: self.push_only,
             pull_only: self.pull_only,
             throttle: Throttle::new(self.bwlimit),
+            scope: self
+                .paths
+                .iter()
+                .map(|it| naming::beneath(context, &here, it))
+                .collect::<Result<_, _>>()?,
         };
         Ok(Run { args: self, alarm, errands: self.errands(context, &peers)?, here, peers, options })
     }
@@ -193,7 +201,9 @@ impl Run<'_> {
         let missed = Vec::from_iter(self.errands.iter().zip(visits).map(missed));
         let visits =
             visits.iter().zip(&missed).filter_map(|(visit, missed)| visit.as_ref().or(missed.as_ref()));
-        summary::conclude(context, &Vec::from_iter(visits), self.args.dry_run, self.args.json)
+        let visits = Vec::from_iter(visits);
+        let exit = summary::conclude(context, &visits, self.args.dry_run, self.args.json);
+        exit.max(summary::report_unknown(context, &visits, &self.options.scope))
     }
 
     fn attempt(&self, context: &Context<'_>, errand: &Errand) -> Result<Visit, Stop> {

@@ -13,6 +13,7 @@ use super::apply::{Applied, partial_name};
 use super::checkout::{self, Finder, LARGE_FILE};
 use super::history::{Kept, Occasion, slot_name};
 use super::record::{ConflictCopy, CopyName, Record, Shown};
+use super::select::pins;
 use super::spot::{Area, Spot};
 use super::supply::Supplier;
 use super::writes::write_changes;
@@ -100,15 +101,24 @@ impl Work<'_> {
     ) -> Result<Applied> {
         let view = self.folder.store.view()?;
         let Gathered { recipes, failed } = self.gather(&view, edits)?;
-        let cause =
-            |edit: &Edit| failed.get(&edit.version.value.content()?.hash).filter(|_| edit.origin.is_some());
+        let selection = self.selection()?;
+        let cause = |edit: &Edit| {
+            let was_directory =
+                || checkout::record(&view, &edit.path).is_ok_and(|it| it.directory().is_some());
+            let is_directory = || edit.version.value == Value::Directory || was_directory();
+            if selection.has_ignores() && selection.ignores(&edit.path, is_directory()) {
+                return Some(Cause::Ignored);
+            }
+            failed.get(&edit.version.value.content()?.hash).filter(|_| edit.origin.is_some()).cloned()
+        };
+        let problem = |edit: &Edit| Some(Problem { path: edit.path.clone(), cause: cause(edit)? });
+        let refused: Vec<Problem> = edits.iter().filter_map(problem).collect();
         self.write_edits(&view, edits.iter().filter(|edit| cause(edit).is_none()), &recipes)?;
         drop(view);
         self.progress.begin(Phase::Transferring);
         let mut applied = self.apply(supplier, occasion)?;
         self.folder.name_obstacles(&mut applied.problems)?;
-        let problem = |edit: &Edit| Some(Problem { path: edit.path.clone(), cause: cause(edit)?.clone() });
-        applied.problems.extend(edits.iter().filter_map(problem));
+        applied.problems.extend(refused);
         Ok(applied)
     }
 
@@ -175,14 +185,16 @@ impl Work<'_> {
         edits: impl Iterator<Item = &'e Edit>,
         recipes: &[(Hash, Recipe)],
     ) -> Result<()> {
-        let (mut writes, mut finder) = (Edits::default(), Finder::default());
+        let (mut writes, mut finder, mut files) = (Edits::default(), Finder::default(), Vec::new());
         for (edit, (dir, name)) in edits.filter_map(|edit| Some((edit, edit.path.split()?))) {
             let record = finder.find(view, &dir, &name)?.cloned().unwrap_or_default();
             let places = edit.as_seen_by_a_scan(&name, record);
             writes.add(&dir, [(name, places)]);
+            files.extend(edit.version.value.content().map(|content| (&edit.path, content.size)));
         }
         self.folder.store.write(Durability::Now, |txn, state| {
             recipes.iter().try_for_each(|(hash, recipe)| checkout::put_recipe(txn, *hash, recipe))?;
+            files.iter().try_for_each(|(path, size)| pins::keep(txn, &self.rules.wants, path, *size))?;
             let commit = state.author.next(Domain::Stamp.hash(&random()?.to_be_bytes()), sys::now().seconds);
             let (is_unheard, files) = (unheard_deletion(state), state.ledger.tally().files);
             let mut returned = 0;

@@ -82,11 +82,12 @@ impl Work<'_> {
         if collected > WORTH_SHRINKING.max(left) { self.folder.store.shrink() } else { Ok(()) }
     }
 
-    /// Recipes of files that never arrived, and listings of directories that are gone.
+    /// Recipes of files that never arrived, and the pins and listings of paths that are gone.
     fn drop_orphans(&self) -> Result<()> {
         // A pending file may have nothing else to be put together by.
         let settled = self.pending()?.is_empty();
-        self.folder.store.write(Durability::Now, |txn, _| {
+        self.folder.store.write(Durability::Now, |txn, state| {
+            super::select::pins::collect(txn, &state.ledger)?;
             for hash in txn.keys(Table::Recipes, &[])? {
                 if settled && !txn.any(Table::Holders, &hash)? {
                     txn.remove(Table::Recipes, &hash)?;

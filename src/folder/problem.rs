@@ -35,11 +35,13 @@ pub enum Cause {
     Occupied,
     /// It is an ignore file that cannot be used.
     BadRules(String),
+    /// A change needs a name that an ignore rule protects.
+    Ignored,
 }
 cbor_enum!(Cause {
     0 => Unreadable(reason), 1 => Unwritable(reason), 2 => Unmounted, 3 => KeepsChanging, 4 => Changed,
     5 => NameTaken, 6 => NoSpace, 7 => NotHeld, 8 => WrongBytes, 9 => Interrupted, 10 => Rotten,
-    11 => Excluded, 12 => Occupied, 20 => BadRules(reason),
+    11 => Excluded, 12 => Occupied, 20 => BadRules(reason), 21 => Ignored,
 });
 
 impl Cause {
@@ -94,6 +96,7 @@ impl fmt::Display for Cause {
                 "the directory of this name holds puente's secret (PUENTE_HOME), and is never synced; \
                  move it out of the folder, or rename the peer's"
             }
+            Self::Ignored => "what is here is ignored, and was left alone; lift the rule, or move it away",
             Self::Occupied => {
                 "a file is to replace this directory, which still holds something that is not synced; \
                  move that out, and sync again"
@@ -111,9 +114,12 @@ pub enum Notice {
     LinkSplit(RelPath),
     /// History had no room for this many of the versions that a sync has just displaced.
     NotKept(u64),
+    /// This many files are pending, because the peer leaves them out.
+    Awaited(u64),
 }
 cbor_enum!(Notice {
     0 => Special(path), 1 => Restored, 2 => Forked(replica), 3 => LinkSplit(path), 4 => NotKept(versions),
+    20 => Awaited(files),
 });
 
 impl fmt::Display for Notice {
@@ -131,6 +137,11 @@ impl fmt::Display for Notice {
                 crate::dag::printable(replica.as_bytes())
             ),
             Self::LinkSplit(path) => write!(f, "{path}: was a hard link, and is now a file of its own"),
+            Self::Awaited(files) => write!(
+                f,
+                "the peer's rules leave out {files} of the files that this replica lacks; such files are no error, \
+                 and stay pending until a sync with a replica that has them; `puente ls --elsewhere` lists them"
+            ),
             Self::NotKept(versions) => write!(
                 f,
                 "history has no room for {versions} of the versions that this sync replaced or deleted, \

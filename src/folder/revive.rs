@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use super::checkout::{self, Updates};
 use super::edit::{Edit, last_heard, unheard_deletion};
 use super::record::{Record, Shown};
+use super::select::pins;
 use super::spot::Spot;
 use super::sys::{self, Dir};
 use super::{Folder, Work, volume_at};
@@ -67,6 +68,11 @@ impl Work<'_> {
             let mut updates = Updates::default();
             for (dir, name, record) in search.missing {
                 txn.touch(&Position::around(dir.clone(), &name))?;
+                if !self.rules.wants.is_everything() {
+                    let path = dir.join(&name);
+                    let lost = checkout::record(&view, &path)?.value().and_then(Value::content);
+                    lost.map_or(Ok(()), |lost| pins::keep(txn, &self.rules.wants, &path, lost.size))?;
+                }
                 updates.set_one(&dir, name, record);
                 updates.spill(txn)?;
             }
@@ -116,7 +122,9 @@ struct Search<'a> {
 impl Search<'_> {
     /// `opened` is `dir`, unless that is missing.
     fn look(&mut self, dir: &RelPath, opened: Option<&Dir>, name: Name, mut record: Record) -> Presence {
-        let Some(shown) = record.main.as_ref().filter(|shown| *shown.value() != Value::Tombstone) else {
+        let shown = record.main.as_ref().filter(|shown| *shown.value() != Value::Tombstone && !shown.ignored);
+        let Some(shown) = shown else {
+            self.closed.extend(record.directory().map(|_| dir.join(&name)));
             return Presence::Unknown;
         };
         let presence = presence(opened, &name, shown);

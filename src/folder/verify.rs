@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use super::checkout::{self, Records, Updates};
 use super::record::{CopyName, Record, Shown};
+use super::select::pins;
 use super::spot::Spot;
 use super::sys::{self, Dir};
 use super::{Cause, Phase, Problem, Work};
@@ -87,13 +88,13 @@ pub fn check_store(store: &Store) -> Result<()> {
         let matches = decode::<Recipe>(recipe)?.id().0 == hash;
         if matches { Ok(()) } else { Err(Error::damaged("a recipe does not match its hash")) }
     })?;
-    [Table::Top, Table::Listings, Table::Notices, Table::Rotten]
+    [Table::Top, Table::Listings, Table::Notices, Table::Rotten, Table::Ignores, Table::Pins]
         .into_iter()
         .try_for_each(|table| count(table).map(drop))
 }
 
 impl Work<'_> {
-    /// Reads every file whose fingerprint is as recorded. The others are edits, for a scan to find.
+    /// Reads every file that is as recorded and not ignored. The others are edits, for a scan to find.
     pub fn check_files(&self) -> Result<Verified> {
         let (view, verified) = (self.folder.store.view()?, Mutex::new(Verified::default()));
         self.progress.begin(Phase::Verifying);
@@ -102,8 +103,11 @@ impl Work<'_> {
             contents.for_each(|content| self.progress.expect(content.size));
             Ok(())
         })?;
+        let selection = self.selection()?;
         let check = |pages: Vec<(RelPath, Records)>| {
-            pages.into_par_iter().try_for_each(|(dir, records)| {
+            pages.into_par_iter().try_for_each(|(dir, mut records)| {
+                let Some(ignores) = selection.ignores_in(&dir) else { return Ok(()) };
+                records.retain(|(name, _)| !ignores.hide(&dir, name, false));
                 let opened = self.folder.root.descend(&dir).ok();
                 (records.par_iter()).try_for_each(|(name, record)| {
                     self.check_record(&view, opened.as_ref(), &dir.join(name), record, &verified)
@@ -196,6 +200,9 @@ impl Work<'_> {
                 shown.iter_mut().for_each(|shown| shown.version.value = found.clone());
                 record.set_place(copy.as_ref(), shown);
                 txn.touch(&Position::around(dir.clone(), &name))?;
+                if let Some(content) = found.content() {
+                    pins::keep(txn, &self.rules.wants, path, content.size)?;
+                }
                 txn.put(Table::Rotten, &rotten_key(path, found), &[])?;
                 let mut updates = Updates::default();
                 updates.set_one(&dir, name, record);

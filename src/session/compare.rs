@@ -12,6 +12,7 @@ use super::provider::Task;
 use crate::dag::{RelPath, digest_bytes};
 use crate::folder::conflict::conflicts;
 use crate::folder::pending::Effect;
+use crate::folder::select::{LeftOut, Selection};
 use crate::folder::spot::Spot;
 use crate::folder::supply::{MAX_REQUEST_BYTES, Piece, Request, Supplier, take_part};
 use crate::folder::{Folder, Phase, Problem, checkout, sys};
@@ -62,6 +63,9 @@ pub struct Look<'a> {
     history: View,
     offer: Offer,
     shown: Shown,
+    selection: Selection,
+    /// The topmost paths in its ledger that it ignores.
+    ignored: BTreeSet<RelPath>,
     problems: Vec<Problem>,
 }
 
@@ -80,19 +84,21 @@ impl<'a> Look<'a> {
         let view = Arc::new(stand_in.as_deref().unwrap_or(party.folder).store.view()?);
         let pending =
             if stand_in.is_none() && party.folder.is_replica() { work.pending()? } else { Vec::new() };
-        for pending in pending
-            .into_iter()
-            .filter(|pending| !matches!(pending.effect, Effect::Conflict | Effect::Resolve))
-        {
-            let version = checkout::record(&history, &pending.path)?.main.map(|shown| shown.version);
-            shown.insert(pending.path, version.filter(|version| version.value != Value::Tombstone));
+        let pending =
+            pending.into_iter().filter(|it| !matches!(it.effect, Effect::Conflict | Effect::Resolve));
+        let selection = Selection::read(&*view, party.rules)?;
+        let LeftOut { ignored, unwanted } = selection.left_out(&view)?;
+        for path in pending.map(|pending| pending.path).chain(unwanted) {
+            let version = checkout::record(&*view, &path)?.main.map(|shown| shown.version);
+            shown.insert(path, version.filter(|version| version.value != Value::Tombstone));
         }
         let mut offer = Offer::of(&view.state.ledger, &history.state.author, shown.is_empty(), false);
         for conflict in conflicts(&view, &RelPath::ROOT)? {
             shown.insert(conflict.path, Some(conflict.shown).filter(|shown| shown.value != Value::Tombstone));
         }
         offer.vector.0.extend(&history.state.ledger.vector.0);
-        Ok(Self { folder: party.folder, stand_in, view, history, offer, shown, problems: scanned.problems })
+        let (ignored, problems) = (ignored.into_iter().collect(), scanned.problems);
+        Ok(Self { folder: party.folder, stand_in, view, history, offer, shown, selection, ignored, problems })
     }
 
     fn covers(&self, other: &Offer) -> Result<bool> {
@@ -130,7 +136,7 @@ impl<'a> Look<'a> {
         theirs: &Offer,
         they_cover: bool,
         there: Tree<'b>,
-        shown: &Shown,
+        (shown, ignored): (&Shown, &BTreeSet<RelPath>),
         other: Other<'b>,
     ) -> Result<Comparison<'b>> {
         let here = self.view.tree();
@@ -151,6 +157,11 @@ impl<'a> Look<'a> {
             !on_disks.contains_key(path) && !pending_here.contains(path) && !pending_there.contains(path)
         });
         differences.extend(on_disks.into_values());
+        differences.retain(|Difference { path, here, there, .. }| {
+            let is_directory = here.iter().chain(there).any(|version| version.value == Value::Directory);
+            let ignored_there = !ignored.is_empty() && path.ancestors().any(|it| ignored.contains(&it));
+            !ignored_there && !self.selection.ignores(path, is_directory)
+        });
         let (ours, others) = (self.offer.vector.writers(), theirs.vector.writers());
         let members = &self.history.state.ledger.members.0;
         let verdict =
@@ -178,7 +189,7 @@ impl<'a> Look<'a> {
             &other.offer,
             other.covers(&self.offer)?,
             other.view.tree(),
-            &other.shown,
+            (&other.shown, &other.ignored),
             Other::Local(other),
         )?;
         Ok(Comparison { problems_there: other.problems.clone(), ..comparison })
@@ -197,16 +208,22 @@ impl<'a> Look<'a> {
         let gathered =
             gather(&(&*self.view).into(), &theirs, Need::Nodes, party.spool(), &mut { connection })?;
         let they_cover = connection.done()?.covers;
-        let (mut shown, mut problems_there) = (Shown::new(), Vec::new());
+        let (mut shown, mut ignored, mut problems_there) = (Shown::new(), BTreeSet::new(), Vec::new());
         for note in connection.take_notes() {
             match note {
                 Note::Shown { path, version } => drop(shown.insert(path, version)),
                 Note::Problem(problem) => problems_there.push(problem),
-                Note::Notice(_) | Note::Planned(_) => {}
+                Note::Ignored(path) => drop(ignored.insert(path)),
+                Note::Notice(_) | Note::Planned(_) | Note::LeavesOut => {}
             }
         }
-        let comparison =
-            self.against(&theirs, they_cover, gathered.tree(), &shown, Other::Remote(connection))?;
+        let comparison = self.against(
+            &theirs,
+            they_cover,
+            gathered.tree(),
+            (&shown, &ignored),
+            Other::Remote(connection),
+        )?;
         let result = then(&Comparison { problems_there, ..comparison });
         connection.send(&Message::Done(self.done(&theirs)?)).map(|()| result)
     }
@@ -218,6 +235,7 @@ impl<'a> Look<'a> {
             .iter()
             .map(|(path, version)| Note::Shown { path: path.clone(), version: version.clone() });
         connection.send_notes(self.problems.iter().cloned().map(Note::Problem).chain(shown))?;
+        connection.send_notes(self.ignored.iter().cloned().map(Note::Ignored))?;
         self.stand_in.iter().for_each(|folder| connection.assign(Task::Substitute(folder.clone())));
         connection.assign(Task::Serve(self.view.clone()));
         connection.send(&Message::Offer(self.offer.clone()))?;

@@ -5,6 +5,7 @@ use crate::dag::cbor::{cbor_enum, cbor_struct};
 use crate::dag::{Hash, RelPath};
 use crate::folder::apply::Counts;
 use crate::folder::pending::Pending;
+use crate::folder::select::Scope;
 use crate::folder::supply::Request;
 use crate::folder::{Notice, Problem};
 use crate::gossip::{Heading, Post, Slot, Sums};
@@ -23,7 +24,7 @@ pub enum Purpose {
 cbor_enum!(Purpose { 0 => Sync, 1 => DryRun, 2 => Compare });
 
 /// What the caller wants.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Open {
     pub purpose: Purpose,
     pub allow_mass_delete: bool,
@@ -31,12 +32,14 @@ pub struct Open {
     pub pull_only: bool,
     /// The most bytes a second that the other side is to send.
     pub rate: Option<u64>,
+    /// The only paths to scan and to change, on both sides.
+    pub scope: Scope,
 }
-cbor_struct!(Open { purpose, allow_mass_delete, pull_only, rate });
+cbor_struct!(Open { purpose, allow_mass_delete, pull_only, rate, scope });
 
 impl Open {
     pub const fn plain(purpose: Purpose) -> Self {
-        Self { purpose, allow_mass_delete: false, pull_only: false, rate: None }
+        Self { purpose, allow_mass_delete: false, pull_only: false, rate: None, scope: Scope::WHOLE }
     }
 }
 
@@ -107,8 +110,15 @@ pub enum Note {
         path: RelPath,
         version: Option<Version>,
     },
+    /// The sender has rules by which it may lack a file.
+    LeavesOut,
+    /// In a comparison: the sender ignores this path, and all beneath it.
+    Ignored(RelPath),
 }
-cbor_enum!(Note { 0 => Problem(problem), 1 => Notice(notice), 2 => Planned(pending), 3 => Shown { path, version } });
+cbor_enum!(Note {
+    0 => Problem(problem), 1 => Notice(notice), 2 => Planned(pending), 3 => Shown { path, version },
+    4 => LeavesOut, 5 => Ignored(path),
+});
 
 /// Ends a round: all that this side merged and applied is durable.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,6 +10,7 @@ mod hearsay;
 pub mod message;
 pub mod offer;
 mod provider;
+mod selective;
 pub mod spool;
 mod stall;
 mod steps;
@@ -22,6 +23,8 @@ pub use compare::{Comparison, Verdict};
 pub use connection::{Traffic, refuse};
 pub use throttle::{LEAST_RATE, Throttle};
 
+use std::collections::BTreeSet;
+
 use self::background::Background;
 use self::compare::Look;
 use self::connection::Connection;
@@ -30,10 +33,11 @@ use self::spool::Spool;
 use self::stream::Stream;
 use self::sync::Sync;
 use crate::causal::WriterId;
-use crate::dag::STATE_DIR;
+use crate::dag::{RelPath, STATE_DIR};
 use crate::folder::apply::Counts;
 use crate::folder::pending::Pending;
 use crate::folder::scan::Scanned;
+use crate::folder::select::Scope;
 use crate::folder::{Folder, Notice, Phase, Problem, Progress, Rules, Work, joined};
 use crate::{Error, Result};
 
@@ -56,6 +60,7 @@ pub struct Options {
     /// Gives the peer nothing.
     pub pull_only: bool,
     pub throttle: Throttle,
+    pub scope: Scope,
 }
 
 /// What happened on one side.
@@ -67,6 +72,10 @@ pub struct Side {
     pub notices: Vec<Notice>,
     /// In a dry run: what would change.
     pub planned: Vec<Pending>,
+    /// Whether it has rules by which it may lack a file.
+    pub leaves_out: bool,
+    /// The files that it still lacks because the other side leaves them out.
+    pub awaited: u64,
 }
 
 #[derive(Debug, Default)]
@@ -80,6 +89,8 @@ pub struct Report {
     pub refused: bool,
     /// Whether the ledger or the disk here has something new, which other peers may lack.
     pub learned: bool,
+    /// The paths of the scope that either side has, and that are not ignored here.
+    pub known: BTreeSet<RelPath>,
     pub traffic: Traffic,
 }
 
@@ -93,6 +104,7 @@ impl Report {
             side.counts += earlier.counts;
             side.notices.splice(..0, earlier.notices);
         }
+        self.known.extend(earlier.known);
         let (sum, more) = (&mut self.traffic, earlier.traffic);
         sum.bytes_sent += more.bytes_sent;
         sum.bytes_received += more.bytes_received;
@@ -108,7 +120,8 @@ impl Side {
             Note::Problem(problem) => self.problems.push(problem),
             Note::Notice(notice) => self.notices.push(notice),
             Note::Planned(pending) => self.planned.push(pending),
-            Note::Shown { .. } => {}
+            Note::LeavesOut => self.leaves_out = true,
+            Note::Shown { .. } | Note::Ignored(_) => {}
         }
     }
 }
@@ -119,7 +132,7 @@ impl<'a> Party<'a> {
     }
 
     /// The guard also counts the deletions that earlier scans recorded and no peer has heard of.
-    fn scan(&self, open: Open, saved: &dyn Fn()) -> Result<Scanned> {
+    fn scan(&self, open: &Open, saved: &dyn Fn()) -> Result<Scanned> {
         self.progress.begin(Phase::Scanning);
         let work = self.work()?;
         let guard = || match open.allow_mass_delete {
@@ -145,7 +158,7 @@ impl<'a> Party<'a> {
     /// Connects and opens a session while `look` scans. The peer starts its scan as soon as it hears.
     fn open<L: Send, T, E: From<Error>>(
         &self,
-        open: Open,
+        open: &Open,
         connect: impl FnOnce() -> Result<Stream, E>,
         look: impl FnOnce(&dyn Fn()) -> Result<L> + Send,
         drive: impl FnOnce(&Connection<'_>, &mut Background<'_, L>) -> Result<T>,
@@ -153,7 +166,7 @@ impl<'a> Party<'a> {
         std::thread::scope(|scope| {
             let mut looking = Background::start(scope, self.progress, look);
             let session = connection::run(connect()?, self.folder, self.progress, |connection| {
-                connection.send(&Message::Open(open))?;
+                connection.send(&Message::Open(open.clone()))?;
                 drive(connection, &mut looking)
             });
             Ok(session?)
@@ -169,7 +182,9 @@ pub fn call<E: From<Error>>(
 ) -> Result<Report, E> {
     let purpose = if options.dry_run { Purpose::DryRun } else { Purpose::Sync };
     let Options { allow_mass_delete, pull_only, ref throttle, .. } = options;
-    let open = Open { purpose, allow_mass_delete, pull_only, rate: throttle.rate() };
+    let open = &Open { purpose, allow_mass_delete, pull_only, rate: throttle.rate(), scope: options.scope };
+    let rules = Rules { scope: open.scope.clone(), ..party.rules.clone() };
+    let party = &Party { rules: &rules, ..*party };
     let connect = || connect().map(|stream| throttle.wrap(stream));
     let drive = |connection: &Connection<'_>, scan: &mut Background<'_, Scanned>| {
         Sync::new(party, connection, open, !options.push_only).run(scan)
@@ -182,20 +197,28 @@ pub fn call<E: From<Error>>(
 /// Serves one caller, whom the caller of this function trusts. Nothing is taken from one that is
 /// `read_only`. After a comparison the report holds only the traffic.
 pub fn answer(party: &Party<'_>, read_only: bool, stream: Stream) -> Result<Report> {
-    let throttle = Throttle::default();
+    let (throttle, mut rules) = (Throttle::default(), party.rules.clone());
     let (ending, traffic) =
         connection::run(throttle.wrap(stream), party.folder, party.progress, |connection| {
             let open = connection.open()?;
             throttle.limit_sending(open.rate);
-            let open = Open { allow_mass_delete: open.allow_mass_delete && !read_only, ..open };
+            let open = &Open { allow_mass_delete: open.allow_mass_delete && !read_only, ..open };
             match open.purpose {
                 Purpose::Compare => Look::take(party)?.serve(connection).map(|()| None),
-                Purpose::Sync | Purpose::DryRun => std::thread::scope(|scope| {
-                    let mut scan = Background::start(scope, party.progress, |saved| party.scan(open, saved));
-                    Sync::new(party, connection, open, !read_only && !open.pull_only).run(&mut scan).map(Some)
-                }),
+                Purpose::Sync | Purpose::DryRun => {
+                    rules.scope = open.scope.clone();
+                    let party = &Party { rules: &rules, ..*party };
+                    std::thread::scope(|scope| {
+                        let mut scan =
+                            Background::start(scope, party.progress, |saved| party.scan(open, saved));
+                        Sync::new(party, connection, open, !read_only && !open.pull_only)
+                            .run(&mut scan)
+                            .map(Some)
+                    })
+                }
             }
         })?;
+    let party = &Party { rules: &rules, ..*party };
     let report = ending.map(|ending| sync::finish(party, ending)).transpose()?.unwrap_or_default();
     // A caller that takes nothing has what it asked for.
     Ok(with_traffic(Report { refused: false, ..report }, traffic))
@@ -212,7 +235,7 @@ pub fn compare<T, E: From<Error>>(
     connect: impl FnOnce() -> Result<Stream, E>,
     then: impl FnOnce(&Comparison<'_>) -> T,
 ) -> Result<T, E> {
-    let open = Open::plain(Purpose::Compare);
+    let open = &Open::plain(Purpose::Compare);
     let drive = |connection: &Connection<'_>, look: &mut Background<'_, Look<'_>>| {
         look.finish()?.against_remote(party, connection, then)
     };

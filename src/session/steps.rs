@@ -16,7 +16,7 @@ use crate::store::Durability;
 impl Party<'_> {
     /// Scans for a peer that is not waiting.
     pub fn scan_at_leisure(&self, allow_mass_delete: bool) -> Result<Scanned> {
-        self.scan(Open { allow_mass_delete, ..Open::plain(Purpose::Sync) }, &|| ())
+        self.scan(&Open { allow_mass_delete, ..Open::plain(Purpose::Sync) }, &|| ())
     }
 
     /// Leaves out the problems that the scan has `named`. History is trimmed here, while the peer can

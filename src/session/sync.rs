@@ -29,7 +29,7 @@ const MAX_ROUNDS: usize = 3;
 pub struct Sync<'a> {
     party: &'a Party<'a>,
     connection: &'a Connection<'a>,
-    open: Open,
+    open: &'a Open,
     takes: bool,
     occasion: Occasion,
     report: Report,
@@ -44,7 +44,7 @@ pub struct Ending {
 }
 
 impl<'a> Sync<'a> {
-    pub fn new(party: &'a Party<'a>, connection: &'a Connection<'a>, open: Open, takes: bool) -> Self {
+    pub fn new(party: &'a Party<'a>, connection: &'a Connection<'a>, open: &'a Open, takes: bool) -> Self {
         let (occasion, mut report) = (Occasion::now(party.peer), Report::default());
         report.sync_id = if open.purpose == Purpose::Sync { occasion.id } else { 0 };
         Self { party, connection, open, takes, occasion, report }
@@ -74,10 +74,10 @@ impl<'a> Sync<'a> {
                 self.party.progress.begin(Phase::Comparing);
             }
             let deleting = (view.state.deleted > 0 && !scanning).then(|| view.state.author.clone());
+            self.report.take_stock(&*view, &view.state.ledger, self.party.rules)?;
             if ours.in_step(&theirs) {
                 self.clear_deletions(deleting)?;
-                let conflicts = view.state.ledger.tally().conflicts;
-                (self.report.here.conflicts, self.report.there.conflicts) = (conflicts, conflicts);
+                self.report.there.conflicts = self.report.here.conflicts;
                 return Ok(self.end(None));
             }
             let syncs = self.open.purpose == Purpose::Sync;
@@ -97,8 +97,7 @@ impl<'a> Sync<'a> {
             self.report.traffic.round_trips +=
                 done.round_trips.max(their_done.round_trips).saturating_add(1).min(1 << 32);
             self.report.there.counts += their_done.counts;
-            (self.report.here.conflicts, self.report.there.conflicts) =
-                (done.conflicts, their_done.conflicts);
+            self.report.there.conflicts = their_done.conflicts;
             self.report.learned |= syncs && ours.takes && (!done.covers || done.counts.total() > 0);
             self.report.refused = !theirs.takes && !their_done.covers;
             rounds += usize::from(!terms.is_preliminary());
@@ -148,8 +147,9 @@ impl<'a> Sync<'a> {
         let stale = stale || applied.scan_again;
         self.report.here.counts += applied.counts;
         self.report_here(applied.problems, applied.notices)?;
+        self.connection.send_notes(self.report.here.leaves_out.then_some(Note::LeavesOut))?;
         let (root, conflicts, round_trips) =
-            (ledger.state_hash(), ledger.tally().conflicts, self.connection.take_waits() + 1);
+            (ledger.state_hash(), self.report.here.conflicts, self.connection.take_waits() + 1);
         Ok(Done {
             root,
             vector: ledger.vector,
@@ -198,6 +198,7 @@ impl<'a> Sync<'a> {
         let (ledger, forks, planned) = work.folder.store.write(durability, |txn, state| {
             terms.make_way(txn, state, WriterId(random()?))?;
             let forks = gathered.absorb(txn, &mut state.ledger, &state.author)?;
+            self.report.take_stock(&*txn, &state.ledger, work.rules)?;
             let planned =
                 if dry { pending_in(txn, work.rules, state.ledger.root.as_ref())? } else { Vec::new() };
             Ok((state.ledger.clone(), forks, planned))
@@ -229,6 +230,7 @@ impl<'a> Sync<'a> {
 
     fn end(mut self, sides: Option<[(Offer, Done); 2]>) -> Ending {
         self.take_notes();
+        self.report.excuse();
         let Side { notices: ours, .. } = &self.report.here;
         self.report
             .there
@@ -246,12 +248,13 @@ fn worth_another(a: &Done, b: &Done, both_take: bool) -> bool {
 
 /// What is left to do here once the peer has gone: acknowledge and collect.
 pub fn finish(party: &Party<'_>, ending: Ending) -> Result<Report> {
-    let Ending { report, occasion, sides } = ending;
+    let Ending { mut report, occasion, sides } = ending;
     let Some([ours, theirs]) = &sides else { return Ok(report) };
     let work = party.work()?;
     let collected = work.folder.store.write(Durability::Later, |txn, state| {
         conclude(txn, &mut state.ledger, state.author.writer, [(&ours.0, &ours.1), (&theirs.0, &theirs.1)])
     })?;
+    report.tell_of_awaited(&work.folder.store)?;
     work.sweep(collected, &occasion)?;
     Ok(report)
 }

@@ -12,7 +12,7 @@ use crate::folder::history::Occasion;
 use crate::folder::pending::{self, Touched};
 use crate::folder::select::{Scope, Selection, pins};
 use crate::folder::supply::Supplier;
-use crate::folder::{Cause, Work, checkout};
+use crate::folder::{Cause, Problem, Work, checkout};
 use crate::store::{self, Durability};
 use crate::{Error, Result};
 
@@ -30,7 +30,10 @@ impl Work<'_> {
             selection.waiting.clone_from(&waiting);
             self.keep_moved_files(&selection)?;
             let files = match self.passes(&selection, &tried, supplier, occasion)? {
-                Passes::Done(applied) => return Ok(total.and(applied)),
+                Passes::Done(mut applied) => {
+                    self.name_ignored_obstacles(&selection, &mut applied.problems);
+                    return Ok(total.and(applied));
+                }
                 Passes::RulesFirst(files) => outermost(&files),
             };
             tried.extend(files.iter().cloned());
@@ -65,6 +68,16 @@ impl Work<'_> {
         total.notices.append(&mut scanned.notices);
         total.scan_again |= last_commit()? != before;
         Ok(true)
+    }
+
+    /// A rule that is only for directories can hide one here whose name a peer has given to a file.
+    /// No scan would record it.
+    fn name_ignored_obstacles(&self, selection: &Selection, problems: &mut [Problem]) {
+        for Problem { path, cause } in problems.iter_mut().filter(|it| it.cause == Cause::Changed) {
+            if selection.has_ignores() && selection.ignores(path, self.folder.root.descend(path).is_ok()) {
+                *cause = Cause::Ignored;
+            }
+        }
     }
 
     /// Pins the new path of each file here that a peer has moved to where it is not wanted. Otherwise

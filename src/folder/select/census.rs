@@ -21,18 +21,37 @@ pub enum Holding {
     Ignored,
 }
 
+impl Holding {
+    /// Whether a version that `get` would fetch is not on the disk.
+    pub fn is_missing(self) -> bool {
+        matches!(self, Self::Elsewhere | Self::Outdated | Self::Pending)
+    }
+}
+
+/// The live names that a selection keeps from the disk.
+#[derive(Default)]
+pub struct LeftOut {
+    /// None is beneath another.
+    pub ignored: Vec<RelPath>,
+    pub unwanted: Vec<RelPath>,
+}
+
 /// A file or a symlink in the ledger.
 pub struct Listed {
     pub path: RelPath,
     pub holding: Holding,
-    /// The version that is missing, if one is.
+    /// The largest version that is missing, if one is.
     pub value: Value,
 }
 
 impl Listed {
+    pub fn size(&self) -> Option<u64> {
+        self.value.content().map(|content| content.size)
+    }
+
     fn of(dir: &RelPath, item: &Item) -> Option<Self> {
         let leaves = || item.entry.values().filter(|value| value.is_leaf());
-        let missing = leaves().find(|value| !item.shows(value));
+        let missing = leaves().filter(|it| !item.shows(it)).max_by_key(|it| it.content().map(|it| it.size));
         let holding = match missing {
             _ if item.allowance == Allowance::Ignored => Holding::Ignored,
             None => Holding::Here,
@@ -78,6 +97,37 @@ impl Selection {
             }
         }
         Ok(())
+    }
+
+    pub fn left_out(&self, view: &View) -> Result<LeftOut> {
+        let mut left_out = LeftOut::default();
+        let root = view.state.ledger.root.clone().filter(|_| self.leaves_out());
+        let mut directories = Vec::from_iter(root.map(|link| (RelPath::ROOT, link)));
+        while let Some((dir, link)) = directories.pop() {
+            Touched::only(Position::of(dir.clone())).slices(
+                view,
+                self,
+                &dir,
+                Some(&link),
+                &mut |items, _| {
+                    for item in items.iter().filter(|item| item.entry.is_live()) {
+                        let path = dir.join(&item.name);
+                        if item.allowance == Allowance::Ignored
+                            && self.ignores(&path, item.entry.is_directory())
+                        {
+                            left_out.ignored.push(path);
+                            continue;
+                        }
+                        directories.extend(item.entry.live_child().map(|link| (path.clone(), link.clone())));
+                        left_out
+                            .unwanted
+                            .extend(item.entry.values().any(|it| !item.wants(it)).then_some(path));
+                    }
+                    Ok(())
+                },
+            )?;
+        }
+        Ok(left_out)
     }
 
     /// The conflicts in `ledger` that are neither ignored nor out of scope.

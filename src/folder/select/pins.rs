@@ -1,10 +1,13 @@
 //! Exceptions to the `[want]` rules, one file at a time.
 
-use super::Wants;
+use std::collections::BTreeMap;
+
+use super::{Holding, Listed, Wants};
 use crate::dag::cbor::cbor_enum;
 use crate::dag::{Cbor, RelPath};
+use crate::folder::Work;
 use crate::ledger::{Ledger, Position, Storage};
-use crate::store::{Rows, Table, Txn};
+use crate::store::{Durability, Rows, Table, Txn};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +37,24 @@ pub fn set(txn: &mut Txn<'_>, path: &RelPath, pin: Option<Pin>) -> Result<()> {
 pub fn keep(txn: &mut Txn<'_>, wants: &Wants, path: &RelPath, size: u64) -> Result<()> {
     let skipped = get(txn, path)?.map_or_else(|| !wants.wants(path, size), |pin| pin == Pin::Dropped);
     if skipped { set(txn, path, Some(Pin::Kept)) } else { Ok(()) }
+}
+
+impl Work<'_> {
+    /// Keeps every file at and beneath `paths` that is not ignored. Returns each, with whether it is missing.
+    pub fn keep(&self, paths: &[RelPath]) -> Result<BTreeMap<RelPath, bool>> {
+        let (selection, view, mut files) = (self.selection()?, self.folder.store.view()?, BTreeMap::new());
+        self.folder.store.write(Durability::Now, |txn, _| {
+            let mut visit = |file: Listed| {
+                if let Some(size) = file.size().filter(|_| file.holding != Holding::Ignored) {
+                    keep(txn, &self.rules.wants, &file.path, size)?;
+                    files.insert(file.path, file.holding.is_missing());
+                }
+                Ok(())
+            };
+            paths.iter().try_for_each(|path| selection.list(&view, path, &mut visit))
+        })?;
+        Ok(files)
+    }
 }
 
 /// Forgets the pins of files that no longer exist.

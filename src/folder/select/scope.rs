@@ -17,6 +17,8 @@ impl FromIterator<RelPath> for Scope {
 }
 
 impl Scope {
+    pub const WHOLE: Self = Self(BTreeSet::new());
+
     pub fn is_whole(&self) -> bool {
         self.0.first().is_none_or(RelPath::is_root)
     }
