@@ -6,10 +6,12 @@ mod support;
 
 mod cli {
     mod collecting;
+    mod gitignore;
     mod looking;
     mod network;
     mod resolving;
     mod restoring;
+    mod selecting;
     mod setup;
     mod syncing;
     mod verifying;

@@ -34,6 +34,10 @@ struct Status {
     heads: Vec<Commit>,
     /// Each with the ids of the versions that it waits for.
     pending: Vec<(Pending, Vec<String>)>,
+    /// Those that are not ignored.
+    conflicts: u64,
+    /// The files whose content is not wanted here.
+    elsewhere: u64,
     holdouts: Vec<Holdout>,
     peers: Peers,
     contacts: Contacts,
@@ -71,7 +75,10 @@ impl Status {
         let (pending, holdouts) =
             (pending.into_iter().map(with_ids).collect::<Result<_>>()?, holdouts(&view)?);
         let (peers, contacts) = (replica.peers()?, replica.contacts()?);
+        let selection = work.selection()?;
         Ok(Self {
+            conflicts: selection.count_conflicts(&view, &view.state.ledger)?,
+            elsewhere: selection.count_unwanted(&view)?,
             replica: replica.clone(),
             ledger: view.state.ledger,
             heads,
@@ -91,7 +98,8 @@ impl Status {
             "root": self.ledger.state_hash().to_string(),
             "content_root": self.ledger.content_hash().to_string(),
             "files": tally.files,
-            "conflicts": tally.conflicts,
+            "conflicts": self.conflicts,
+            "elsewhere": self.elsewhere,
             "pending": self.pending.len(),
             "tombstones": tally.tombstones,
             "waiting_for": gc::holdouts_to_json(&self.holdouts),
@@ -105,7 +113,10 @@ impl Status {
         let tally = self.ledger.tally();
         let mut lines = vec![format!("Replica {} at {}", self.replica.name(), shown(self.replica.path()))];
         lines.push(format!("  {}", count(tally.files, "file")));
-        lines.push(match tally.conflicts {
+        if self.elsewhere > 0 {
+            lines.push(format!("  {} only elsewhere; `puente ls` shows which", grouped(self.elsewhere)));
+        }
+        lines.push(match self.conflicts {
             0 => "  no conflicts".into(),
             some => format!("  {}; `puente conflicts` shows the versions", count(some, "conflict")),
         });

@@ -12,6 +12,7 @@ mod conflicts;
 mod crashes;
 mod disks;
 mod guards;
+mod ignoring;
 mod moves;
 mod oddities;
 mod owners;

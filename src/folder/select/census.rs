@@ -144,6 +144,17 @@ impl Selection {
         Ok(conflicts)
     }
 
+    pub fn count_unwanted(&self, view: &View) -> Result<u64> {
+        let mut files = 0;
+        if self.is_partial() {
+            self.list(view, &RelPath::ROOT, &mut |file| {
+                files += u64::from(matches!(file.holding, Holding::Elsewhere | Holding::Outdated));
+                Ok(())
+            })?;
+        }
+        Ok(files)
+    }
+
     /// The files that the disk shows and that are not ignored.
     pub fn count_files(&self, rows: &impl Rows) -> Result<u64> {
         let mut files = 0;
