@@ -4,6 +4,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use crate::bundle::BundleError;
 use crate::dag::{Invalid, printable};
 use crate::replica::identity::IdentityError;
 use crate::transport::TransportError;
@@ -40,6 +41,8 @@ pub enum Error {
     Identity(#[from] IdentityError),
     #[error(transparent)]
     Transport(#[from] TransportError),
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
     /// A file that people edit has a mistake. The reason names the line.
     #[error("{}: {reason}", shown(path))]
     BadFile { path: PathBuf, reason: String },

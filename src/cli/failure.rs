@@ -109,6 +109,7 @@ impl From<Error> for Failure {
             Error::Disconnected(_) => Exit::Unreachable,
             Error::Cancelled => Exit::Incomplete,
             Error::Transport(error) if error.is_unreachable() => Exit::Unreachable,
+            Error::Bundle(error) if error.is_unreachable() => Exit::Unreachable,
             _ => Exit::Error,
         };
         Self { message: error.to_string(), hint: hint(&error), exit }
@@ -157,6 +158,7 @@ fn hint(error: &Error) -> Option<String> {
             return Some(format!("run as the user who made it, or set PUENTE_HOME={}", shown(made_with)));
         }
         Error::Identity(error) => error.hint(),
+        Error::Bundle(error) => error.hint(),
         Error::Transport(error) => error.hint(),
     };
     Some(hint.to_owned())

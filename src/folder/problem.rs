@@ -37,11 +37,14 @@ pub enum Cause {
     BadRules(String),
     /// A change needs a name that an ignore rule protects.
     Ignored,
+    NotInBundle,
+    NoRoomInBundle,
 }
 cbor_enum!(Cause {
     0 => Unreadable(reason), 1 => Unwritable(reason), 2 => Unmounted, 3 => KeepsChanging, 4 => Changed,
     5 => NameTaken, 6 => NoSpace, 7 => NotHeld, 8 => WrongBytes, 9 => Interrupted, 10 => Rotten,
     11 => Excluded, 12 => Occupied, 20 => BadRules(reason), 21 => Ignored,
+    40 => NotInBundle, 41 => NoRoomInBundle,
 });
 
 impl Cause {
@@ -97,6 +100,10 @@ impl fmt::Display for Cause {
                  move it out of the folder, or rename the peer's"
             }
             Self::Ignored => "what is here is ignored, and was left alone; lift the rule, or move it away",
+            Self::NotInBundle => "pending, because its content has not come yet; a reply tells the peer so",
+            Self::NoRoomInBundle => {
+                "left out, because a file of up to 1 MiB travels whole and this one does not fit; raise --max-size"
+            }
             Self::Occupied => {
                 "a file is to replace this directory, which still holds something that is not synced; \
                  move that out, and sync again"
@@ -116,10 +123,12 @@ pub enum Notice {
     NotKept(u64),
     /// This many files are pending, because the peer leaves them out.
     Awaited(u64),
+    /// A bundle from this peer has changes, which were not taken.
+    ReadOnly(String),
 }
 cbor_enum!(Notice {
     0 => Special(path), 1 => Restored, 2 => Forked(replica), 3 => LinkSplit(path), 4 => NotKept(versions),
-    20 => Awaited(files),
+    20 => Awaited(files), 40 => ReadOnly(peer),
 });
 
 impl fmt::Display for Notice {
@@ -137,6 +146,11 @@ impl fmt::Display for Notice {
                 crate::dag::printable(replica.as_bytes())
             ),
             Self::LinkSplit(path) => write!(f, "{path}: was a hard link, and is now a file of its own"),
+            Self::ReadOnly(peer) => write!(
+                f,
+                "{} may only read, so the changes in its bundle were not taken",
+                crate::dag::printable(peer.as_bytes())
+            ),
             Self::Awaited(files) => write!(
                 f,
                 "the peer's rules leave out {files} of the files that this replica lacks; such files are no error, \

@@ -8,8 +8,7 @@ use bytes::Bytes;
 
 use super::Folder;
 use super::checkout::{self, Finder};
-use super::sequence::push_part;
-pub use super::sequence::take_part;
+pub use super::sequence::{push_part, take_part};
 use super::spot::Spot;
 use super::sys::{self, Dir};
 use crate::dag::cbor::{cbor_enum, cbor_struct};

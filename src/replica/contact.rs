@@ -21,6 +21,9 @@ pub struct Contact {
     pub last_error: Option<LastError>,
     /// The member that it was at the last sync, in hex. Its name here need not be its own.
     pub writer: Option<String>,
+    /// Whether a bundle has come since the last session that was a success.
+    #[serde(default)]
+    pub by_bundle: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +41,15 @@ impl Replica {
 
     /// Notes the end of a sync with `peer`, and what went wrong if anything did.
     pub fn note_contact(&self, peer: PublicId, writer: Option<WriterId>, error: Option<String>) {
+        self.note(peer, writer, error, false);
+    }
+
+    /// Like [`Self::note_contact`], for a bundle from `peer`.
+    pub fn note_bundle(&self, peer: PublicId, writer: Option<WriterId>, error: Option<String>) {
+        self.note(peer, writer, error, true);
+    }
+
+    fn note(&self, peer: PublicId, writer: Option<WriterId>, error: Option<String>, by_bundle: bool) {
         let noted = self.state_dir().and_then(|state_dir| {
             let _lock = state_dir.lock_for_edit()?;
             let (mut contacts, time) = (read(&state_dir), Timestamp::now());
@@ -46,6 +58,7 @@ impl Replica {
             if error.is_none() {
                 contact.last_success = Some(time);
             }
+            contact.by_bundle = by_bundle || (contact.by_bundle && error.is_some());
             contact.writer = writer.map(|writer| writer.to_string()).or(contact.writer.take());
             contact.last_error = error.map(|message| LastError { time, message });
             state_dir.write(FILE, &contacts, Flush::No)

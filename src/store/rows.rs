@@ -40,6 +40,8 @@ pub enum Table {
     Pins = 11,
     /// Slot to post.
     Posts = 20,
+    /// What is known of peers from bundles, by a kind that `bundle` gives.
+    Bundles = 40,
 }
 
 impl Table {

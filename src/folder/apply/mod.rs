@@ -11,6 +11,7 @@ mod direct;
 mod feed;
 mod heritage;
 mod layout;
+mod missing;
 mod needs;
 mod place;
 mod recipes;

@@ -1,0 +1,82 @@
+//! Which content goes to a reader.
+
+use std::collections::BTreeMap;
+
+use super::ids::Ids;
+use super::known::{Cargo, Holdings};
+use super::outline;
+use super::record::Stretch;
+use super::stock::{Stock, each_file};
+use crate::Result;
+use crate::dag::{Recipe, RelPath};
+use crate::folder::checkout;
+use crate::ledger::Content;
+use crate::store::View;
+
+/// Readers for which this is equal can share a bundle.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Due {
+    pub ids: Ids,
+    /// For those large files of which only some is due.
+    pub stretches: BTreeMap<u64, Vec<Stretch>>,
+}
+
+impl Due {
+    /// What we hold, and `reader` wants and neither holds nor has `on_its_way`.
+    pub fn of(view: &View, stock: &Stock, reader: &Holdings, on_its_way: &Cargo) -> Result<Self> {
+        let mut ids = stock.held.clone();
+        ids.retain(|id| !reader.held.contains(id) && !on_its_way.finished.contains(id));
+        if !ids.is_empty() && !reader.needs.wants.is_everything() {
+            let mut wanted = Vec::new();
+            each_file(view.tree(), |path, _, content| {
+                let id = content.hash.short();
+                wanted
+                    .extend((ids.contains(id) && reader.needs.wants.wants(path, content.size)).then_some(id));
+                Ok(())
+            })?;
+            ids = wanted.into_iter().chain(ids.iter().filter(|&id| reader.asked.contains(id))).collect();
+        }
+        ids.retain(|id| !reader.declined.contains(id) || reader.asked.contains(id));
+        let mut stretches = BTreeMap::new();
+        let large = if ids.is_empty() { Vec::new() } else { checkout::large_files(view, &[])? };
+        for (content, path) in large.into_iter().filter(|(content, _)| ids.contains(content.hash.short())) {
+            let id = content.hash.short();
+            let sent = on_its_way.cut.get(&id).copied().unwrap_or(0);
+            let mut due = lacking_of(view, reader, &path, content)?;
+            due.retain(|&(_, end)| end > sent);
+            due.iter_mut().for_each(|(start, _)| *start = sent.max(*start));
+            if due != [(0, content.size)] {
+                stretches.entry(id).or_insert(due);
+            }
+        }
+        Ok(Self { ids, stretches })
+    }
+}
+
+/// What `reader` lacks of a large file. Its own word counts above what it should have in an older version.
+fn lacking_of(view: &View, reader: &Holdings, path: &RelPath, content: Content) -> Result<Vec<Stretch>> {
+    let (id, whole) = (content.hash.short(), vec![(0, content.size)]);
+    if let Some(missing) = reader.needs.begun.get(&id) {
+        return Ok(missing.clone());
+    }
+    // It had this very version, and has been told to replace it since.
+    if reader.large.contains(id) {
+        return Ok(whole);
+    }
+    let held = outline::chunks_at(view, path, &reader.large)?;
+    let recipe = if held.is_empty() { None } else { checkout::recipe(view, content.hash)? };
+    Ok(recipe.map_or(whole, |recipe| without(&recipe, &held)))
+}
+
+fn without(recipe: &Recipe, held: &Ids) -> Vec<Stretch> {
+    let mut stretches: Vec<Stretch> = Vec::new();
+    for (offset, chunk) in
+        recipe.placed().filter(|(_, it)| it.hash.is_some_and(|hash| !held.contains(hash.short())))
+    {
+        match stretches.last_mut() {
+            Some((_, end)) if *end == offset => *end += chunk.len,
+            _ => stretches.push((offset, offset + chunk.len)),
+        }
+    }
+    stretches
+}
