@@ -3,6 +3,7 @@
 //! `docs/architecture.md` describes the modules. Each uses only those listed before it there.
 
 pub mod bundle;
+pub mod carry;
 pub mod causal;
 pub mod cli;
 pub mod daemon;

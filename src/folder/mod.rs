@@ -3,6 +3,7 @@
 
 mod anchor;
 pub mod apply;
+pub mod cargo;
 pub mod checkout;
 pub mod conflict;
 pub mod edit;

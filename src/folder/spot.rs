@@ -21,6 +21,8 @@ pub enum Area {
     Partial,
     /// Conflict copies that are kept out of the folder.
     Conflicts,
+    /// Content that is carried for other replicas, by hash. Only the root has it.
+    Cargo,
 }
 
 impl Area {
@@ -30,6 +32,7 @@ impl Area {
             Self::History => "history",
             Self::Partial => "partial",
             Self::Conflicts => "conflicts",
+            Self::Cargo => "cargo",
         }
     }
 }

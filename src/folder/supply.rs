@@ -1,20 +1,21 @@
-//! Requests for content, and answering them from the folder. Only files that the checkout records
-//! are ever read on a peer's word. Nothing is checked here: the receiver checks every byte.
+//! Requests for content, and answering them from the folder. Only files that the checkout records,
+//! or that are carried for others, are ever read on a peer's word. Nothing is checked here: the receiver checks every byte.
 
 use std::fs::File;
 use std::io;
 
 use bytes::Bytes;
 
-use super::Folder;
+use super::apply::partial_name;
 use super::checkout::{self, Finder};
 pub use super::sequence::{push_part, take_part};
-use super::spot::Spot;
+use super::spot::{Area, Spot};
 use super::sys::{self, Dir};
+use super::{Folder, joined};
 use crate::dag::cbor::{cbor_enum, cbor_struct};
 use crate::dag::delta::{self, Signature};
 use crate::dag::{Hash, Lists, Name, Recipe, RelPath, digest};
-use crate::ledger::Content;
+use crate::ledger::{Content, Value};
 use crate::store::View;
 use crate::{Error, Result};
 
@@ -80,6 +81,29 @@ pub trait Supplier: Sync {
     }
 }
 
+/// Sends `requests`, and gives each answer to `take` with the index of its request.
+pub fn exchange(
+    supplier: &dyn Supplier,
+    requests: Vec<Request>,
+    mut take: impl FnMut(usize, &[u8]) -> Result<()>,
+) -> Result<()> {
+    /// Well within what a peer lets wait.
+    const AT_ONCE: usize = 4096;
+    let (count, mut requests) = (requests.len(), requests.into_iter());
+    // Answers must be taken while requests go out, or two peers could wait on each other's buffers.
+    (0..count).step_by(AT_ONCE).try_for_each(|first| {
+        std::thread::scope(|scope| {
+            let asking = scope.spawn(|| requests.by_ref().take(AT_ONCE).try_for_each(|it| supplier.ask(it)));
+            let mut outcome = Ok(());
+            for index in first..count.min(first + AT_ONCE) {
+                let answer = supplier.answer()?;
+                outcome = outcome.and_then(|()| take(index, &answer));
+            }
+            outcome.and(joined(asking))
+        })
+    })
+}
+
 /// Answers one peer's requests.
 #[derive(Default)]
 pub struct Provider {
@@ -132,7 +156,7 @@ impl Provider {
         }
     }
 
-    /// Opens the place of `name` that shows a content that `wanted` accepts.
+    /// Opens the place of `name` that shows a content that `wanted` accepts, or else a carried copy.
     fn open(
         &mut self,
         folder: &Folder,
@@ -155,7 +179,16 @@ impl Provider {
         Ok(match (place, opened) {
             (Some(None), Ok(opened)) => opened.open_file(name.as_bytes()),
             (Some(copy), _) => folder.open_spot(&Spot::of(dir, name, copy)),
-            (None, _) => Err(io::ErrorKind::NotFound.into()),
+            (None, _) => match folder.area(&RelPath::ROOT, Area::Cargo) {
+                Ok(cargo) => {
+                    let entry = view.tree().entry(&dir.join(name))?;
+                    let live = entry.values().filter_map(Value::content).find(|&content| wanted(content));
+                    live.map_or(Err(io::ErrorKind::NotFound.into()), |it| {
+                        cargo.open_file(&partial_name(it.hash))
+                    })
+                }
+                Err(error) => Err(error),
+            },
         })
     }
 

@@ -136,6 +136,11 @@ pub fn differing(ours: &Sums, theirs: &Sums) -> BTreeSet<Topic> {
     ours.iter().filter(|(topic, sum)| theirs.get(topic) != Some(sum)).map(|(topic, _)| *topic).collect()
 }
 
+/// A body that says `said`. The default is said by withdrawing a post, or by never making one.
+pub fn body<T: Cbor + Default + PartialEq>(said: &T) -> Vec<u8> {
+    if *said == T::default() { Vec::new() } else { said.encode() }
+}
+
 /// What `writer` says on `topic`. A body that is withdrawn, or is no `T`, says nothing.
 pub fn said_by<T: Cbor>(posts: &dyn Posts, topic: Topic, writer: WriterId) -> Result<Option<T>> {
     Ok(posts.post(&Slot::of(topic, writer))?.and_then(|post| T::decode(&post.body).ok()))

@@ -40,6 +40,8 @@ pub enum Table {
     Pins = 11,
     /// Slot to post.
     Posts = 20,
+    /// Path that a request is to bring here, to the pin that it had before.
+    Requested = 21,
     /// What is known of peers from bundles, by a kind that `bundle` gives.
     Bundles = 40,
 }

@@ -10,17 +10,19 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::heritage::Heritage;
+use crate::Result;
 use crate::dag::cbor::{cbor_enum, cbor_struct};
 use crate::dag::{Name, RelPath};
+use crate::error::Doing;
 use crate::folder::Folder;
 use crate::folder::flush::flush_tree;
-use crate::folder::history::{Occasion, batch_name};
+use crate::folder::history::{Occasion, batch_name, micros_now};
 use crate::folder::record::{CopyName, Record, Shown};
 use crate::folder::sequence::SequenceWriter;
 use crate::folder::spot::Area;
 use crate::folder::sys::Dir;
 use crate::ledger::Version;
-use crate::store::BatchId;
+use crate::store::{BatchId, Durability};
 
 pub const PLAN: &[u8] = b"plan";
 
@@ -44,9 +46,14 @@ pub enum Action {
     },
     Adjust(Version),
     Forget,
+    /// Removes a file for good, and its record with it. It is no deletion.
+    Discard {
+        slot: u32,
+    },
 }
 cbor_enum!(Action {
     0 => Put { copy, slot, shown }, 1 => Remove { copy, slot }, 2 => Move { from, shown }, 3 => Adjust(version), 4 => Forget,
+    5 => Discard { slot },
 });
 
 /// What to do for one name, in order.
@@ -96,7 +103,22 @@ pub struct FlushedBatch {
 }
 
 impl Batch {
-    pub fn begin(folder: &Folder, id: BatchId, occasion: &Occasion) -> io::Result<Self> {
+    /// Begins a batch on `mount` with a number above `last`, which it then is.
+    pub fn begin_after(
+        folder: &Folder,
+        last: &mut u64,
+        mount: &RelPath,
+        occasion: &Occasion,
+    ) -> Result<Self> {
+        if !mount.is_root() && !folder.store.view()?.state.mounts.contains(mount) {
+            folder.store.write(Durability::Now, |_, state| Ok(state.mounts.insert(mount.clone())))?;
+        }
+        *last = micros_now().max(*last + 1);
+        let id = BatchId { number: *last, mount: mount.clone() };
+        Self::begin(folder, id, occasion).doing(|| format!("stage files in {mount}/.puente"))
+    }
+
+    fn begin(folder: &Folder, id: BatchId, occasion: &Occasion) -> io::Result<Self> {
         let (stage, name) = (folder.ensure_area(&id.mount, Area::Stage)?, batch_name(id.number));
         stage.make_dir(&name, 0o700)?;
         let dir = stage.child(&name)?;

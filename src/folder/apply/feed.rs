@@ -8,11 +8,9 @@ use super::batch::{Batch, Site};
 use super::heritage::Heritage;
 use super::stage::{Draft, GroupJob, Job, Permit, Share, Stager};
 use crate::dag::RelPath;
-use crate::error::Doing;
-use crate::folder::history::{Occasion, micros_now};
+use crate::folder::history::Occasion;
 use crate::folder::supply::{Piece, Request};
 use crate::folder::sys;
-use crate::store::{BatchId, Durability};
 use crate::{Error, Result};
 
 /// One group is one request and one worker's job.
@@ -115,14 +113,7 @@ impl<'a> Feed<'a> {
     }
 
     fn begin(&mut self, mount: &RelPath) -> Result<Open> {
-        let folder = self.stager.work.folder;
-        if !mount.is_root() && !folder.store.view()?.state.mounts.contains(mount) {
-            folder.store.write(Durability::Now, |_, state| Ok(state.mounts.insert(mount.clone())))?;
-        }
-        self.last_batch = micros_now().max(self.last_batch + 1);
-        let id = BatchId { number: self.last_batch, mount: mount.clone() };
-        let batch =
-            Batch::begin(folder, id, self.occasion).doing(|| format!("stage files in {mount}/.puente"))?;
+        let batch = Batch::begin_after(self.stager.work.folder, &mut self.last_batch, mount, self.occasion)?;
         let (_unfinished, unfinished) = crossbeam_channel::bounded(0);
         Ok(Open {
             share: Share { batch: Arc::new(batch), _unfinished },

@@ -43,6 +43,13 @@ pub struct Segment {
     pub origin: Origin,
 }
 
+impl Segment {
+    /// Whether filling it takes room on the disk.
+    pub fn is_written(&self) -> bool {
+        !matches!(self.origin, Origin::Zeros | Origin::Present | Origin::Cloned | Origin::Absent)
+    }
+}
+
 /// `sources` are files that are here. The first is the one that the new file most resembles.
 pub fn layout(
     recipe: &Recipe,

@@ -135,7 +135,7 @@ impl Needs {
         Self { renames, ..Self::default() }
     }
 
-    /// Looks for the wanted content in the partial areas and, if that is worth the time or `thorough`
+    /// Looks for the wanted content in the partial and cargo areas and, if that is worth the time or `thorough`
     /// is set, in the whole checkout.
     pub fn look_at_home(&mut self, folder: &Folder, view: &View, thorough: bool) -> Result<()> {
         if self.wanted.is_empty() {
@@ -164,16 +164,13 @@ impl Needs {
                 Ok(())
             })?;
         }
-        for mount in view.state.all_mounts() {
-            for name in folder.area(&mount, Area::Partial).and_then(|area| area.names()).unwrap_or_default() {
+        let partial = view.state.all_mounts().map(|mount| (mount, Area::Partial));
+        for (mount, area) in partial.chain([(RelPath::ROOT, Area::Cargo)]) {
+            for name in folder.area(&mount, area).and_then(|area| area.names()).unwrap_or_default() {
                 if let (Some(hash), Ok(name)) =
                     (partial_hash(&name).filter(|&hash| self.wants(hash)), Name::new(&name))
                 {
-                    self.at_home.entry(hash).or_insert(Spot {
-                        dir: mount.clone(),
-                        area: Some(Area::Partial),
-                        name,
-                    });
+                    self.at_home.entry(hash).or_insert(Spot { dir: mount.clone(), area: Some(area), name });
                 }
             }
         }

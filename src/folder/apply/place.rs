@@ -15,8 +15,9 @@ use crate::dag::{Name, RelPath};
 use crate::error::Doing;
 use crate::folder::checkout::Updates;
 use crate::folder::flush::Unflushed;
-use crate::folder::history::{Event, Occasion, start_log};
+use crate::folder::history::{Event, Occasion, slot_name, start_log};
 use crate::folder::record::{CopyName, Record, Shown};
+use crate::folder::select::pins::{self, Pin};
 use crate::folder::sequence::SequenceReader;
 use crate::folder::spot::Area;
 use crate::folder::sys::{self, Dir, Fingerprint};
@@ -72,14 +73,23 @@ impl FlushedBatch {
     /// Carries out a committed plan, or when `recovering`, finds out how much of it was.
     pub fn settle(self, work: &Work<'_>, recovering: bool, placed: &mut Placed) -> Result<()> {
         let failed = || "record the changes to the folder";
-        work.folder.store.write(Durability::Now, |txn, state| {
+        let discarded = work.folder.store.write(Durability::Now, |txn, state| {
             let mut plan = SequenceReader::open(&self.dir, PLAN).doing(failed)?;
             let occasion: Occasion = plan.header().doing(failed)?;
             let mut log = start_log(&self.dir, &occasion).doing(failed)?;
             let swapper = Swapper { batch: &self, replica: &state.author.name, recovering };
-            let (updates, unflushed, events, renamed) = Default::default();
-            let mut placer =
-                Placer { work, swapper, placed, updates, unflushed, events, renamed, source: None };
+            let (updates, unflushed, events, renamed, discarded) = Default::default();
+            let mut placer = Placer {
+                work,
+                swapper,
+                placed,
+                updates,
+                unflushed,
+                events,
+                renamed,
+                discarded,
+                source: None,
+            };
             while let Some((site, changes)) = plan.next::<Group>().doing(failed)? {
                 placer.group(&site, changes).doing(|| format!("finish the changes in {}", site.path))?;
                 log.push(&(site.path, std::mem::take(&mut placer.events))).doing(failed)?;
@@ -95,8 +105,11 @@ impl FlushedBatch {
             let batch = self.dir.open_file(b".").doing(failed)?;
             placer.unflushed.flush(&work.folder.root, &[&log, &batch]).doing(failed)?;
             state.placing.retain(|id| *id != self.id);
-            Ok(())
+            placer.discarded.iter().try_for_each(|(path, _)| pins::set(txn, path, Some(Pin::Dropped)))?;
+            Ok(placer.discarded)
         })?;
+        // Until now, a full slot was the sign that its file had been moved. One that stays is cleared up below.
+        discarded.iter().for_each(|(_, slot)| drop(self.dir.remove_file(&slot_name(*slot))));
         tidy::close(work.folder, &self.id).doing(|| "move displaced files to history")
     }
 }
@@ -110,6 +123,8 @@ struct Placer<'a> {
     events: Vec<Event>,
     /// Directories whose records have yet to follow them.
     renamed: Vec<Renamed>,
+    /// Files that are to go for good, with their slots.
+    discarded: Vec<(RelPath, u32)>,
     /// The directory that the last move came from.
     source: Option<(RelPath, Dir)>,
 }
@@ -203,6 +218,7 @@ impl Placer<'_> {
             Action::Remove { copy, slot } => self.swap(subject, copy, slot, None),
             Action::Move { from, shown } => self.rename(subject, from, &shown),
             Action::Adjust(version) => self.adjust(subject, version),
+            Action::Discard { slot } => self.discard(subject, slot),
             Action::Forget => {
                 let nothing_left =
                     subject.record.copies.is_empty() && present(&subject.record, None).is_none();
@@ -210,6 +226,18 @@ impl Placer<'_> {
                 Ok(true)
             }
         }
+    }
+
+    /// Nothing is logged, since nothing can be restored.
+    fn discard(&mut self, subject: &mut Subject<'_>, slot: u32) -> Result<bool, Snag> {
+        let logged = self.events.len();
+        let taken = self.swap(subject, None, slot, None);
+        self.events.truncate(logged);
+        if matches!(taken, Ok(true)) {
+            subject.record.main = None;
+            self.discarded.push((subject.site.path.join(&subject.name), slot));
+        }
+        taken
     }
 
     /// Records and logs that a place now shows `new`, or nothing.

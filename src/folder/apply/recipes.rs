@@ -7,8 +7,8 @@ use super::needs::Large;
 use super::setback::Setbacks;
 use crate::dag::{Descent, Hash, Lists, Recipe, RelPath};
 use crate::folder::spot::Spot;
-use crate::folder::supply::{MAX_REQUEST_PARTS, Request, Supplier, recipe_of, take_part};
-use crate::folder::{Cause, Folder, Work, checkout, joined};
+use crate::folder::supply::{MAX_REQUEST_PARTS, Request, Supplier, exchange, recipe_of, take_part};
+use crate::folder::{Cause, Folder, Work, checkout};
 use crate::ledger::Content;
 use crate::store::{Durability, Rows, Table, View};
 use crate::{Error, Result};
@@ -55,7 +55,7 @@ fn fetch_together(
     let mut known = Lists::default();
     for file in files {
         let old = donor(work.folder, view, file.old.as_ref())?;
-        let same = donor(work.folder, view, holder(view, file.content.hash)?.as_ref())?;
+        let same = donor(work.folder, view, Some(&equal(view, file.content)?))?;
         old.into_iter().chain(same).for_each(|donor| known.extend(donor.recipe.lists()));
     }
     let descent = |file: &&Large| Ok(Descent::new(file.content.hash, file.content.size));
@@ -80,15 +80,8 @@ fn fetch_together(
             askers.iter().for_each(|&(index, _)| descents[index] = Err(Cause::NotHeld));
             break;
         };
-        // Answers must be taken while requests go out, or two peers could wait on each other's buffers.
-        std::thread::scope(|scope| {
-            let asking = scope.spawn(|| requests.into_iter().try_for_each(|request| supplier.ask(request)));
-            let mut outcome = Ok(());
-            for (index, lists) in askers {
-                let answer = supplier.answer()?;
-                outcome = outcome.and_then(|()| receive(&mut descents[index], &answer, lists));
-            }
-            outcome.and(joined(asking))
+        exchange(supplier, requests, |at, answer| {
+            receive(&mut descents[askers[at].0], answer, askers[at].1)
         })?;
     }
     work.folder.store.write(Durability::Later, |txn, _| {
@@ -124,6 +117,11 @@ fn holder(view: &View, hash: Hash) -> Result<Option<(Spot, Content)>> {
         .map(|spot| (spot, content)))
 }
 
+/// Where `content` is, if it is here at all: in the folder, or else carried for another replica.
+fn equal(view: &View, content: Content) -> Result<(Spot, Content)> {
+    Ok(holder(view, content.hash)?.unwrap_or_else(|| (Spot::in_cargo(content.hash), content)))
+}
+
 fn donor(folder: &Folder, view: &View, file: Option<&(Spot, Content)>) -> Result<Option<Donor>> {
     let Some((Ok(file), content)) = file.map(|(spot, content)| (folder.open_spot(spot), *content)) else {
         return Ok(None);
@@ -152,7 +150,9 @@ impl Donors {
         recipe: &Recipe,
         old: Option<&(Spot, Content)>,
     ) -> Result<Vec<Donor>> {
-        if let Some(equal) = donor(folder, view, holder(view, recipe.id())?.as_ref())? {
+        if let Some(equal) =
+            donor(folder, view, Some(&equal(view, Content { hash: recipe.id(), size: recipe.size() })?))?
+        {
             return Ok(vec![equal]);
         }
         let mut donors = Vec::from_iter(donor(folder, view, old)?);

@@ -1,24 +1,25 @@
 //! Choosing where each file's bytes come from: home first, and then the peer.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::assemble::Assembly;
 use super::feed::{Feed, Here};
-use super::layout::{Origin, Segment};
+use super::layout::Origin;
 use super::needs::{Needs, old_file};
 use super::recipes::Donors;
+use super::room::Room;
 use super::setback::{Setback, Setbacks};
 use super::stage::{Job, Source, Stager, read_whole};
 use super::tidy::partial_name;
 use crate::Result;
 use crate::dag::RelPath;
 use crate::dag::delta::Signature;
+use crate::folder::Cause;
 use crate::folder::checkout::{self, LARGE_FILE};
 use crate::folder::pending::Item;
 use crate::folder::spot::{Area, Spot};
 use crate::folder::supply::Piece;
-use crate::folder::{Cause, sys};
 use crate::ledger::Content;
 use crate::store::View;
 
@@ -26,13 +27,6 @@ use crate::store::View;
 const WORTH_WAITING: u64 = 32 << 10;
 /// A smaller base cannot save more than its signature costs.
 const WORTH_A_DELTA: u64 = 512;
-/// What a file takes on the disk beyond its bytes: the rest of its last block, its name and its records.
-const OVERHEAD: u64 = 4096 + 512;
-
-/// What is kept free for the store and for other programs.
-fn reserve(total: u64) -> u64 {
-    (total / 50).clamp(512 << 10, 32 << 20)
-}
 
 /// What came of looking for a source.
 pub enum Choice {
@@ -50,8 +44,7 @@ pub struct Sources<'a> {
     pub needs: Needs,
     donors: Donors,
     fetching: HashSet<u64>,
-    /// Bytes that may still be staged on each file system.
-    room: HashMap<RelPath, u64>,
+    room: Room,
     assemblies: u64,
 }
 
@@ -145,10 +138,10 @@ impl<'a> Sources<'a> {
             Ok((assembly, segments)) => (Arc::new(assembly), segments),
             Err(error) => return Ok(Choice::Failed(error.into())),
         };
-        let is_written = |segment: &&Segment| {
-            !matches!(segment.origin, Origin::Zeros | Origin::Present | Origin::Cloned | Origin::Absent)
-        };
-        if !self.take_room(&here.mount, segments.iter().filter(is_written).map(|segment| segment.len).sum()) {
+        if !self.take_room(
+            &here.mount,
+            segments.iter().filter(|it| it.is_written()).map(|segment| segment.len).sum(),
+        ) {
             return Ok(Choice::Failed(Cause::NoSpace.into()));
         }
         let (report, setbacks) = crossbeam_channel::bounded(1);
@@ -188,16 +181,7 @@ impl<'a> Sources<'a> {
         Ok(Choice::Found(Source::Assembled { assembly, repeats, setbacks, _permit: permit }, None))
     }
 
-    /// The disk-space guard: what would not fit is not begun.
     fn take_room(&mut self, mount: &RelPath, bytes: u64) -> bool {
-        let measure = || {
-            let space = self.stager.work.folder.root.descend(mount).and_then(|dir| dir.space());
-            space.map_or(u64::MAX, |sys::Space { available, total }| available.saturating_sub(reserve(total)))
-        };
-        let room = match self.room.get_mut(mount) {
-            Some(room) => room,
-            None => self.room.entry(mount.clone()).or_insert(measure()),
-        };
-        room.checked_sub(bytes + OVERHEAD).map(|left| *room = left).is_some()
+        self.room.take(self.stager.work.folder, mount, bytes)
     }
 }
