@@ -180,6 +180,12 @@ impl Updates {
         }
     }
 
+    /// A record as it will be once all that is waiting is written.
+    pub fn record(&self, rows: &impl Rows, dir: &RelPath, name: &Name) -> Result<Record> {
+        let waiting = self.waiting.get(dir).and_then(|waiting| waiting.get(name));
+        waiting.map_or_else(|| record(rows, &dir.join(name)), |record| Ok(record.clone()))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }

@@ -3,12 +3,15 @@
 
 mod anchor;
 pub mod apply;
+pub mod attributes;
 pub mod cargo;
 pub mod checkout;
 pub mod conflict;
+mod database;
 pub mod edit;
 mod flush;
 pub mod gc;
+mod git;
 pub mod history;
 mod obstacle;
 pub mod pending;
@@ -59,6 +62,7 @@ pub struct Rules {
     /// Ignore rules that are not synced.
     pub ignore: select::Patterns,
     pub wants: select::Wants,
+    pub attributes: attributes::Replicated,
     /// Set for one sync, and never by the settings.
     pub scope: select::Scope,
 }
@@ -72,6 +76,7 @@ impl Default for Rules {
             history_share: 0.1,
             ignore: Default::default(),
             wants: Default::default(),
+            attributes: Default::default(),
             scope: Default::default(),
         }
     }
@@ -98,7 +103,14 @@ pub struct Work<'a> {
     pub folder: &'a Folder,
     pub rules: &'a Rules,
     pub progress: &'a Progress,
-    _exclusive: MutexGuard<'a, ()>,
+    /// `None` if it is borrowed from another.
+    _exclusive: Option<MutexGuard<'a, ()>>,
+}
+
+impl Work<'_> {
+    fn under<'b>(&'b self, rules: &'b Rules) -> Work<'b> {
+        Work { folder: self.folder, rules, progress: self.progress, _exclusive: None }
+    }
 }
 
 impl Folder {
@@ -195,7 +207,7 @@ impl Folder {
 
     /// Waits for other work on this folder to end.
     pub fn work<'a>(&'a self, rules: &'a Rules, progress: &'a Progress) -> Result<Work<'a>> {
-        let work = Work { folder: self, rules, progress, _exclusive: self.await_others(progress)? };
+        let work = Work { folder: self, rules, progress, _exclusive: Some(self.await_others(progress)?) };
         self.check_in_place()?;
         if self.is_replica() {
             apply::recover(&work)?;

@@ -39,12 +39,19 @@ pub enum Cause {
     Ignored,
     NotInBundle,
     NoRoomInBundle,
+    DatabaseInUse,
+    /// A database's journal holds changes, and nobody has it open.
+    JournalLeft,
+    GitLock(RelPath),
+    /// It is a repository in which some changes wait for others.
+    GitWaits,
 }
 cbor_enum!(Cause {
     0 => Unreadable(reason), 1 => Unwritable(reason), 2 => Unmounted, 3 => KeepsChanging, 4 => Changed,
     5 => NameTaken, 6 => NoSpace, 7 => NotHeld, 8 => WrongBytes, 9 => Interrupted, 10 => Rotten,
     11 => Excluded, 12 => Occupied, 20 => BadRules(reason), 21 => Ignored,
     40 => NotInBundle, 41 => NoRoomInBundle,
+    30 => DatabaseInUse, 31 => JournalLeft, 32 => GitLock(lock), 33 => GitWaits,
 });
 
 impl Cause {
@@ -72,6 +79,15 @@ impl fmt::Display for Cause {
             Self::Unwritable(reason) => return write!(f, "cannot be written: {}", safe(reason)),
             Self::BadRules(reason) => {
                 return write!(f, "{}; nothing else in its directory syncs until then", safe(reason));
+            }
+            Self::GitLock(lock) => {
+                return write!(f, "git is working on it; sync again when it is done, or if none runs, remove {lock}");
+            }
+            Self::GitWaits => "some of this repository's changes wait until its other files have been synced",
+            Self::DatabaseInUse => "a database that is in use; it syncs once the program has closed it",
+            Self::JournalLeft => {
+                "a database whose -wal or -journal file was left unfinished; it syncs once SQLite has \
+                 opened and closed it, as `sqlite3 FILE .tables` does"
             }
             Self::Unmounted => {
                 "unavailable, because its file system is not mounted; mount it, or if it is gone for good, \
@@ -125,10 +141,19 @@ pub enum Notice {
     Awaited(u64),
     /// A bundle from this peer has changes, which were not taken.
     ReadOnly(String),
+    /// Refs were made for the commits of a conflict. Only the first few are named.
+    Pinned {
+        repository: RelPath,
+        refs: Vec<String>,
+    },
+    AttributesTooLarge(RelPath),
+    /// The first of the paths that did not take all of their attributes.
+    AttributesUnmet(RelPath),
 }
 cbor_enum!(Notice {
     0 => Special(path), 1 => Restored, 2 => Forked(replica), 3 => LinkSplit(path), 4 => NotKept(versions),
     20 => Awaited(files), 40 => ReadOnly(peer),
+    30 => Pinned { repository, refs }, 31 => AttributesTooLarge(path), 32 => AttributesUnmet(path),
 });
 
 impl fmt::Display for Notice {
@@ -144,6 +169,21 @@ impl fmt::Display for Notice {
                 "replica {} was cloned, or restored from a backup, and every change is kept; \
                  if two copies of it are in use, run `puente id --new` on one of them",
                 crate::dag::printable(replica.as_bytes())
+            ),
+            Self::Pinned { repository, refs } => write!(
+                f,
+                "{repository}: replicas moved the same ref, and refs/puente keeps each one's commit: {}; \
+                 `git merge` or `git reset` to what you want, and then run `puente resolve {repository} --keep mine`",
+                crate::dag::printable(refs.join(", ").as_bytes())
+            ),
+            Self::AttributesTooLarge(path) => write!(
+                f,
+                "{path}: some xattrs or ACLs are not sent; the limits are 4 KiB for one, and 16 KiB or 64 for a file"
+            ),
+            Self::AttributesUnmet(path) => write!(
+                f,
+                "{path}, and maybe more: an owner, ACL or xattr was not set, because an account is unknown or \
+                 the disk refuses it; other replicas still get it"
             ),
             Self::LinkSplit(path) => write!(f, "{path}: was a hard link, and is now a file of its own"),
             Self::ReadOnly(peer) => write!(

@@ -1,5 +1,6 @@
 //! What the checkout knows about one name: the value that each of its places shows.
 
+use super::attributes::Marks;
 use super::sys::Fingerprint;
 use crate::dag::cbor::cbor_struct;
 use crate::dag::{Domain, Name, RelPath};
@@ -25,12 +26,14 @@ pub struct Shown {
     pub kept: bool,
     /// It was ignored when a scan last came by, so that it may have gone without being deleted.
     pub ignored: bool,
+    /// Only where owners, ACLs or xattrs are replicated.
+    pub marks: Option<Box<Marks>>,
 }
-cbor_struct!(Shown { version, print, trusted, volume, kept, ignored });
+cbor_struct!(Shown { version, print, trusted, volume, kept, ignored, marks });
 
 impl Shown {
     pub fn new(version: Version, print: Fingerprint, trusted: bool) -> Self {
-        Self { version, print, trusted, volume: None, kept: false, ignored: false }
+        Self { version, print, trusted, volume: None, kept: false, ignored: false, marks: None }
     }
 
     pub fn absent() -> Self {

@@ -2,9 +2,11 @@
 //! holds all of it. This module does no I/O of its own.
 
 mod ancestry;
+mod attribute;
 mod audit;
 mod collect;
 mod diff;
+mod gist;
 mod memory;
 mod merge;
 mod node;
@@ -16,8 +18,10 @@ mod value;
 mod write;
 
 pub use ancestry::{Ancestry, Making, NoBase, Past};
+pub use attribute::{Attribute, Key, XATTR_NAMESPACE};
 pub use audit::audit;
 pub use diff::{Change, Difference, diff, with_moves};
+pub use gist::Gist;
 pub use memory::Memory;
 pub use merge::Snapshot;
 pub use node::{Entries, Entry, Link, MAX_LEAF, MAX_MERGED_VARIANTS, Node, Tally};

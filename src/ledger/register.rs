@@ -1,6 +1,8 @@
 //! One path's concurrent versions. There is no winner here.
 
 use super::ancestry::Ancestry;
+use super::attribute::Attribute;
+use super::gist::Gist;
 use super::value::{MODE_BITS, Timestamp, Value, Version};
 use crate::causal::Dot;
 use crate::dag::Invalid;
@@ -28,8 +30,14 @@ pub enum Fact {
     FileMode(Mode),
     DirectoryMode(Mode),
     Mtime(Timestamp),
+    DirectoryMtime(Timestamp),
+    Attribute(Box<Attribute>),
+    Gist(Box<Gist>),
 }
-cbor_enum!(Fact { 0 => Value(value), 1 => FileMode(mode), 2 => DirectoryMode(mode), 3 => Mtime(time) });
+cbor_enum!(Fact {
+    0 => Value(value), 1 => FileMode(mode), 2 => DirectoryMode(mode), 3 => Mtime(time),
+    4 => DirectoryMtime(time), 5 => Attribute(attribute), 6 => Gist(gist),
+});
 
 impl Fact {
     /// The mode that this gives to values of the same kind as `value`.
@@ -49,7 +57,9 @@ impl Fact {
                 mode.bits & !MODE_BITS == 0 && mode.flipped & !FOLLOWING == 0,
                 "a mode has a setuid, setgid or unknown bit",
             ),
-            Self::Mtime(time) => {
+            Self::Attribute(attribute) => attribute.check(),
+            Self::Gist(gist) => gist.check(),
+            Self::Mtime(time) | Self::DirectoryMtime(time) => {
                 Invalid::unless(time.nanos < Timestamp::NANOS_PER_SECOND, "an mtime is malformed")
             }
         }
@@ -98,12 +108,13 @@ impl Register {
         self.0.is_empty()
     }
 
-    /// Each write of a value. Equal values are adjacent.
+    /// Each write of a value, unless it has yielded by its gist. Equal values are adjacent.
     pub fn writes(&self) -> impl Iterator<Item = (&Value, Dot)> {
-        self.0.iter().map_while(|variant| match &variant.fact {
+        let all = self.0.iter().map_while(|variant| match &variant.fact {
             Fact::Value(value) => Some((value, variant.dot)),
             _ => None,
-        })
+        });
+        all.filter(|&(value, dot)| !self.has_yielded(value, dot))
     }
 
     /// The distinct values, in ascending order.
@@ -138,6 +149,14 @@ impl Register {
         times.max().map(|(_, time)| time).unwrap_or_default()
     }
 
+    /// The latest of concurrent ones. A directory that is only implied may have none.
+    pub fn directory_mtime(&self) -> Option<Timestamp> {
+        self.0.iter().rev().find_map(|variant| match variant.fact {
+            Fact::DirectoryMtime(time) => Some(time),
+            _ => None,
+        })
+    }
+
     /// `value` with the attributes that it has here.
     pub fn version(&self, value: &Value) -> Version {
         let bare = Version::bare(value.clone());
@@ -164,6 +183,8 @@ impl Register {
         value: Value,
         ancestry: Option<Ancestry>,
     ) {
+        self.supersede_gists(dot, superseded, &value);
+        self.restate_attributes(dot);
         self.0.retain(|old| old.dot == dot || !matches!(&old.fact, Fact::Value(v) if superseded.contains(v)));
         self.add(Variant { fact: Fact::Value(value), dot, ancestry: ancestry.map(Box::new) });
     }
@@ -200,7 +221,11 @@ impl Register {
         }
     }
 
-    fn insert(&mut self, dot: Dot, fact: Fact) {
+    pub(super) fn retain(&mut self, stays: impl FnMut(&Variant) -> bool) {
+        self.0.retain(stays);
+    }
+
+    pub(super) fn insert(&mut self, dot: Dot, fact: Fact) {
         self.add(Variant { fact, dot, ancestry: None });
     }
 

@@ -1,13 +1,11 @@
-//! What a staged file takes from where it is going: owners, ACLs and xattrs are not synced, so it gets
-//! those that it would have had if someone had written it there.
+//! What a staged file takes from where it is going: the owners, ACLs and xattrs that it would have had if
+//! someone had written it there. Those that are replicated are set over these.
 
 use std::fs::File;
 use std::io;
 
-use crate::folder::sys::{self, Dir, Kind, Owner, Stat};
+use crate::folder::sys::{self, ACCESS_ACL, DEFAULT_ACL, Dir, Kind, Owner, Stat};
 
-const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
-const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
 /// These vouch for, or give privileges to, one file's bytes. Like setuid, they must not pass to a peer's.
 const BOUND_TO_BYTES: [&[u8]; 3] = [b"security.capability", b"security.ima", b"security.evm"];
 

@@ -8,6 +8,9 @@ use rustix::io::Errno;
 
 use super::Stat;
 
+pub const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
+pub const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
+
 /// `None` leaves that one as it is.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Owner {

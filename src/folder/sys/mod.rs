@@ -19,11 +19,17 @@ use crate::dag::{RelPath, Source};
 use crate::ledger::{MODE_BITS, Timestamp};
 
 mod access;
+mod accounts;
 pub mod heap;
 pub mod in_use;
+mod locks;
 pub mod notify;
 
-pub use access::{Owner, own_group, remove_xattr, set_owner, set_xattr, xattr, xattr_names};
+pub use access::{
+    ACCESS_ACL, DEFAULT_ACL, Owner, own_group, remove_xattr, set_owner, set_xattr, xattr, xattr_names,
+};
+pub use accounts::Account;
+pub use locks::{Lease, Users, is_locked, is_write_locked, other_users};
 
 const PATH_MAX: usize = 4096;
 const SETGID: u16 = 0o2000;
@@ -173,10 +179,10 @@ pub fn set_mode(open: impl AsFd, now: &Stat, mode: u16) -> io::Result<()> {
     }
 }
 
-pub fn set_mtime(file: &File, mtime: Timestamp) -> io::Result<()> {
+pub fn set_mtime(open: impl AsFd, mtime: Timestamp) -> io::Result<()> {
     let last_access = fs::Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT };
     let last_modification = fs::Timespec { tv_sec: mtime.seconds, tv_nsec: mtime.nanos.into() };
-    Ok(fs::futimens(file, &fs::Timestamps { last_access, last_modification })?)
+    Ok(fs::futimens(open, &fs::Timestamps { last_access, last_modification })?)
 }
 
 /// Asks the kernel to begin writing a file out, so that several flushes can share one wait.

@@ -1,5 +1,6 @@
 //! `.puente/config.toml`: the settings that people edit.
 
+mod attributes;
 mod network;
 mod select;
 
@@ -24,6 +25,7 @@ struct Config {
     history: HistorySection,
     ignore: select::IgnoreSection,
     want: select::WantSection,
+    attributes: attributes::AttributesSection,
     network: network::Network,
 }
 
@@ -93,7 +95,8 @@ impl<'de, const MAX: u64> Deserialize<'de> for UpTo<MAX> {
 
 impl Config {
     fn rules(self) -> Rules {
-        let (Self { guard, conflicts, history, ignore, want, .. }, default) = (self, Rules::default());
+        let (Self { guard, conflicts, history, ignore, want, attributes, .. }, default) =
+            (self, Rules::default());
         Rules {
             guard: Guard {
                 share: guard.percent.map_or(default.guard.share, Percent::share),
@@ -105,6 +108,7 @@ impl Config {
             history_share: history.disk_percent.map_or(default.history_share, Percent::share),
             ignore: ignore.into(),
             wants: want.into(),
+            attributes: attributes.into(),
             scope: default.scope,
         }
     }

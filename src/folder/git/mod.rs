@@ -1,0 +1,15 @@
+//! Git repositories. They sync as files, under rules that keep each replica's copy sound. Git itself is
+//! never run.
+
+mod index;
+mod layout;
+mod locks;
+mod order;
+mod packs;
+mod pins;
+mod rescue;
+
+pub use index::note_index;
+pub use layout::{Inside, Locator, Part, is_transient};
+pub use locks::Locks;
+pub use order::Order;

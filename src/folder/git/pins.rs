@@ -1,0 +1,185 @@
+//! Pins: refs under `refs/puente` that keep every side of a conflict in reach, and from being pruned.
+//!
+//! They are synced like any ref. A name holds the start of its id, so no two replicas disagree on one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::FileExt;
+
+use super::layout::{Inside, PINS};
+use crate::Result;
+use crate::causal::{Commit, Dot};
+use crate::dag::{RelPath, digest_bytes, printable};
+use crate::error::Doing;
+use crate::folder::apply::partial_name;
+use crate::folder::conflict::{Conflict, Variant, conflicts};
+use crate::folder::edit::Edit;
+use crate::folder::spot::Area;
+use crate::folder::{Notice, Work, sys};
+use crate::ledger::{Content, Value, Version};
+use crate::store::View;
+
+/// The most of a ref's name that goes into a pin's.
+const LONGEST_STEM: usize = 150;
+
+/// How many pins a notice names.
+const NAMED: usize = 6;
+
+/// A ref as one replica has it.
+struct Tip {
+    name: Vec<u8>,
+    id: String,
+    replica: String,
+}
+
+impl Tip {
+    /// `None` unless `id` is one, which that of a symbolic ref is not.
+    fn new(name: &[u8], id: &[u8], written: &Commit) -> Option<Self> {
+        let id = str::from_utf8(id).ok().filter(|id| matches!(id.len(), 40 | 64))?;
+        let tip = || Self { name: name.to_vec(), id: id.to_owned(), replica: written.name.clone() };
+        (id.bytes().all(|byte| byte.is_ascii_hexdigit()) && !name.starts_with(PINS)).then(tip)
+    }
+
+    /// `refs/puente/REPLICA-BRANCH-ID`, in characters that git and every shell take.
+    fn pin(&self) -> Vec<u8> {
+        let short = [&b"refs/heads/"[..], b"refs/"].iter().find_map(|start| self.name.strip_prefix(*start));
+        let stem = [self.replica.as_bytes(), b"-", short.unwrap_or(&self.name)].concat();
+        let plain = |&byte: &u8| if byte.is_ascii_alphanumeric() || byte == b'_' { byte } else { b'-' };
+        let stem: Vec<u8> = stem.iter().take(LONGEST_STEM).map(plain).collect();
+        [PINS, &stem, b"-", &self.id.as_bytes()[..10]].concat()
+    }
+}
+
+/// Reads the refs of one repository.
+struct Refs<'a> {
+    work: &'a Work<'a>,
+    view: &'a View,
+    repository: &'a RelPath,
+}
+
+impl Refs<'_> {
+    fn path(&self, inside: &[u8]) -> RelPath {
+        self.repository.concat(&RelPath::parse(inside).unwrap_or_default())
+    }
+
+    fn versions(&self, inside: &[u8]) -> Result<Vec<Variant>> {
+        let path = self.path(inside);
+        Ok(Conflict::at(self.view, path.clone(), &self.view.tree().entry(&path)?)?.variants)
+    }
+
+    /// Nothing if the version is no file, or is not here.
+    fn lines(&self, variant: &Variant) -> impl Iterator<Item = Vec<u8>> + use<> {
+        let file = variant.shown_at.as_ref().and_then(|spot| self.work.folder.open_spot(spot).ok());
+        file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(io::Result::ok))
+    }
+
+    fn loose(&self, name: &[u8], variant: &Variant) -> Option<Tip> {
+        variant.version.value.content().filter(|content| content.size <= 66)?;
+        Tip::new(name, self.lines(variant).next()?.trim_ascii(), variant.commits.first()?)
+    }
+
+    fn packed(&self, variant: &Variant) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> + use<> {
+        self.lines(variant).filter_map(|line| {
+            let (id, name) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
+            Some((name[1..].to_vec(), id.to_vec())).filter(|(name, _)| name.starts_with(b"refs/"))
+        })
+    }
+
+    /// The tips that git cannot see on every replica, and the names of the pins that are packed.
+    fn disputed(&self) -> Result<(Vec<Tip>, BTreeSet<Vec<u8>>)> {
+        let (mut tips, mut pinned, mut contested) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        for conflict in conflicts(self.view, self.repository)? {
+            let path = conflict.path.strip_prefix(self.repository).unwrap_or_default().to_bytes();
+            let inside = Inside { repository: self.repository.clone(), path };
+            if inside.own_path().starts_with(b"refs/") || inside.own_path() == b"HEAD" {
+                tips.extend(conflict.variants.iter().filter_map(|variant| self.loose(&inside.path, variant)));
+                contested.insert(inside.path);
+            }
+        }
+        let lists = self.versions(b"packed-refs")?;
+        // Only if the list is in conflict itself is it held in memory.
+        let rivals = lists.iter().filter(|_| lists.len() > 1).map(|list| self.packed(list).collect());
+        let rivals: Vec<BTreeMap<_, _>> = rivals.collect();
+        let loose = self.loose_names()?;
+        for (list, written) in lists.iter().filter_map(|list| Some((list, list.commits.first()?))) {
+            for (name, id) in self.packed(list) {
+                let mut disputed =
+                    contested.contains(&name) || rivals.iter().any(|it| it.get(&name) != Some(&id));
+                // One side packed its commit, and the other's loose ref now hides it with no conflict.
+                for variant in if loose.contains(&name) { self.versions(&name)? } else { Vec::new() } {
+                    if variant.commits.iter().all(|it| are_concurrent(self.view, it.dot, written.dot))
+                        && let Some(tip) = self.loose(&name, &variant).filter(|tip| tip.id.as_bytes() != id)
+                    {
+                        tips.push(tip);
+                        disputed = true;
+                    }
+                }
+                tips.extend(Tip::new(&name, &id, written).filter(|_| disputed));
+                pinned.extend(Some(name).filter(|name| name.starts_with(PINS)));
+            }
+        }
+        Ok((tips, pinned))
+    }
+
+    fn loose_names(&self) -> Result<BTreeSet<Vec<u8>>> {
+        let mut names = BTreeSet::new();
+        self.view.tree().visit(&self.path(b"refs"), &|link| link.tally.files > 0, &mut |path, entry| {
+            names.extend(
+                path.strip_prefix(self.repository).filter(|_| entry.is_live()).map(|it| it.to_bytes()),
+            );
+            Ok(())
+        })?;
+        Ok(names)
+    }
+}
+
+/// Whether neither writer has acknowledged the other's write.
+fn are_concurrent(view: &View, a: Dot, b: Dot) -> bool {
+    let has_seen = |reader: Dot, dot: Dot| {
+        let member = view.state.ledger.members.0.get(&reader.writer);
+        member.is_some_and(|member| member.acknowledged.counter(dot.writer) >= dot.counter)
+    };
+    a.writer != b.writer && !has_seen(a, b) && !has_seen(b, a)
+}
+
+impl Work<'_> {
+    /// Writes the pins that `repository` lacks to the ledger, with their bytes at home for the apply.
+    pub(in crate::folder) fn pin_commits(&self, repository: &RelPath) -> Result<Option<Notice>> {
+        let view = self.folder.store.view()?;
+        let refs = Refs { work: self, view: &view, repository };
+        let (tips, mut pinned) = refs.disputed()?;
+        let (mut edits, mut names) = (Vec::new(), Vec::new());
+        // Pins may be read and written by whoever may do so to other refs.
+        let directory = view.tree().entry(&refs.path(b"refs"))?.register.version(&Value::Directory);
+        let (mode, mtime) = (directory.mode & 0o666, sys::now());
+        for tip in tips {
+            let (pin, text) = (tip.pin(), format!("{}\n", tip.id));
+            if pinned.insert(pin.clone()) && !view.tree().entry(&refs.path(&pin))?.is_live() {
+                let value = Value::File(self.lay_ready(text.as_bytes()).doing(|| "keep a commit in reach")?);
+                edits.push(Edit::new(refs.path(&pin), Version { value, mode, mtime }, None));
+                names.push(printable(&pin));
+            }
+        }
+        if edits.is_empty() {
+            return Ok(None);
+        }
+        let home = refs.path(&PINS[..PINS.len() - 1]);
+        if !view.tree().entry(&home)?.is_directory() {
+            edits.push(Edit::new(home, Version { mtime, ..directory }, None));
+        }
+        self.write_edits(&view, edits.iter(), &[])?;
+        names.sort();
+        names.truncate(NAMED);
+        Ok(Some(Notice::Pinned { repository: repository.clone(), refs: names }))
+    }
+
+    fn lay_ready(&self, bytes: &[u8]) -> io::Result<Content> {
+        let content = Content { hash: digest_bytes(bytes).id, size: bytes.len() as u64 };
+        let area = self.folder.ensure_area(&RelPath::ROOT, Area::Partial)?;
+        let file = area.open_for_update(&partial_name(content.hash))?;
+        file.write_all_at(bytes, 0)
+            .and_then(|()| file.sync_all())
+            .and_then(|()| area.sync())
+            .map(|()| content)
+    }
+}
