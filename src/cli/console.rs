@@ -11,9 +11,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use crate::transport::launch::Launcher;
+
 pub struct Console {
     stdin: File,
     pub variables: Vec<(OsString, OsString)>,
+    pub launcher: Launcher,
+    /// Held while a program may be asking for a password. No other may, and no progress bar is drawn.
+    pub keyboard: Mutex<()>,
     stdout: Arc<File>,
     stderr: Arc<File>,
     /// After its first error, nothing more is written.
@@ -27,6 +32,8 @@ impl Console {
         Self {
             stdin: stdin.into(),
             variables,
+            launcher: Launcher::Here,
+            keyboard: Mutex::new(()),
             buffer: Mutex::new(Ok(BufWriter::new(stdout.clone()))),
             stdout,
             stderr: Arc::new(stderr.into()),

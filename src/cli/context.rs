@@ -121,7 +121,7 @@ impl Context<'_> {
     /// Shows progress on a terminal while `work` runs. A detailed log would tear the bar.
     pub fn with_progress<T>(&self, work: impl FnOnce() -> T) -> T {
         match self.console.terminal().filter(|_| self.verbose < 2) {
-            Some(terminal) => progress::show(terminal, self.progress, work),
+            Some(terminal) => progress::show(terminal, &self.console.keyboard, self.progress, work),
             None => work(),
         }
     }

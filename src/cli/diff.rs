@@ -9,7 +9,7 @@ use super::meeting::Meeting;
 use super::route::{PEER_HELP, Route};
 use super::summary::problems_json;
 use super::text::{self, count};
-use super::{Context, Exit, Outcome, patch};
+use super::{Context, Exit, Outcome, patch, ssh};
 use crate::Result;
 use crate::folder::Problem;
 use crate::ledger::{self, Change, Difference};
@@ -32,6 +32,8 @@ pub struct Args {
     /// Also show the lines that differ, from here (-) to there (+)
     #[arg(short, long)]
     patch: bool,
+    #[command(flatten)]
+    ssh: ssh::Options,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -52,7 +54,7 @@ impl Args {
             (peer, _) => {
                 let replica = context.replica()?;
                 let route = Route::resolve(context, &replica.peers()?, peer.as_deref().unwrap_or_default())?;
-                Meeting::by(context, replica.path(), route)?
+                Meeting::by(context, replica.path(), route.with(&self.ssh))?
             }
         };
         let peer = meeting.peer.name.clone();

@@ -21,7 +21,8 @@ const MOST_GUESSES: usize = 4;
 /// It holds this replica's id and addresses. `puente serve` must be running here when it is used.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where the other machine reaches this one; may be repeated [default: this machine's addresses]
+    /// Where the other machine reaches this one; may be repeated [default: those that it publishes, or
+    /// else this machine's]
     #[arg(long = "address", value_name = "HOST[:PORT]")]
     addresses: Vec<Address>,
     /// How long the ticket is good for, such as 10m, 2h or 7d
@@ -39,7 +40,8 @@ impl Args {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let replica = context.replica()?;
         let listening = Control::connect(&replica)?.and_then(|server| server.greeting.listening.parse().ok());
-        let mut addresses = self.addresses;
+        let mut addresses =
+            if self.addresses.is_empty() { replica.network()?.publish } else { self.addresses };
         if addresses.is_empty() {
             let interfaces = if_addrs::get_if_addrs().doing(|| "list this machine's addresses")?;
             let usable = interfaces.iter().filter(|interface| !interface.is_link_local());

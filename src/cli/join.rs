@@ -4,14 +4,14 @@ use std::io::{self, BufRead, IsTerminal};
 use std::path::PathBuf;
 
 use super::route::parse_addresses;
-use super::{Context, Exit, Failure, Outcome, sync, text};
+use super::{Context, Exit, Failure, Outcome, place, sync, text};
 use crate::Error;
 use crate::daemon::redeem;
 use crate::error::{Doing, shown};
-use crate::replica::peers::Location;
+use crate::replica::peers::Peer;
 use crate::replica::ticket::Ticket;
 use crate::replica::{Replica, default_name};
-use crate::transport::{Purpose, Target, dial};
+use crate::transport::{Proxy, Purpose, Target, dial};
 
 /// Pair with the replica that printed a ticket, and sync with it
 ///
@@ -25,6 +25,9 @@ pub struct Args {
     /// What to call a new replica [default: the host name]
     #[arg(long, value_parser = text::name)]
     name: Option<String>,
+    /// Call only through this SOCKS5 proxy, now and later; Tor's is 127.0.0.1:9050
+    #[arg(long, value_name = "HOST:PORT")]
+    proxy: Option<Proxy>,
     /// Print one JSON document about the first sync
     #[arg(long)]
     json: bool,
@@ -35,9 +38,12 @@ impl Args {
         let ticket: Ticket = self.ticket_text()?.parse().map_err(|invalid| {
             Failure::new(invalid).hint("copy the whole word that `puente invite` prints on the other machine")
         })?;
-        let target =
-            Target { purpose: Purpose::Join, ..Target::new(ticket.id, parse_addresses(&ticket.addresses)?) };
-        let path = context.path(&self.dir);
+        let (path, addresses) = (context.path(&self.dir), parse_addresses(&ticket.addresses)?);
+        let peers = Replica::find(&path)?.map(|replica| replica.peers()).transpose()?.unwrap_or_default();
+        let kept = peers.with_id(ticket.id).and_then(Peer::proxy).map(str::parse).transpose();
+        let proxy = self.proxy.or(kept.map_err(Failure::new)?);
+        let location = Some(place::on_network(&addresses, proxy.as_ref().map(Proxy::to_url))?);
+        let target = Target { purpose: Purpose::Join, proxy, ..Target::new(ticket.id, addresses) };
         let name = self.name.unwrap_or_else(|| default_name(&path, Some(&ticket.name)));
         let (replica, _) = Replica::init(&path, &name)?;
         if replica.id() == ticket.id {
@@ -56,7 +62,6 @@ impl Args {
             .exit(Exit::Unreachable)
             .into());
         }
-        let location = Some(Location::Addresses(ticket.addresses));
         let peer = replica.edit_peers(|peers| peers.introduce(&ticket.name, ticket.id, location))?;
         if !self.json {
             context.console.out(format!(

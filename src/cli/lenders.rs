@@ -26,8 +26,10 @@ impl<'a> Lenders<'a> {
         let peers = replica.peers()?;
         let listed =
             peers.iter().filter(|peer| given.is_empty() && peer.location.is_some() && !peer.read_only);
-        let routes =
-            given.iter().map(|word| Route::resolve(context, &peers, word)).chain(listed.map(Route::to));
+        let routes = given
+            .iter()
+            .map(|word| Route::resolve(context, &peers, word))
+            .chain(listed.map(Route::to).map(Ok));
         Ok(Self { context, replica: replica.clone(), routes: routes.collect::<Result<_, _>>()? })
     }
 

@@ -7,6 +7,7 @@ use std::{io, thread};
 use tempfile::TempDir;
 
 use super::route::Route;
+use super::ssh::Intent;
 use super::{Context, Failure, Stop};
 use crate::daemon::{self, Access, Control};
 use crate::error::{Doing, shown};
@@ -87,6 +88,7 @@ impl Meeting {
             Route::DropBox(_) => Err(Failure::new("a drop box holds no folder to look at")
                 .hint("`puente sync` exchanges changes through it")
                 .into()),
+            Route::Ssh(route) => route.meet(context, here, Intent::Look),
             Route::Address(address) => Self::at_address(context, &Replica::at(here)?, &address),
         }
     }
@@ -143,9 +145,11 @@ impl Meeting {
     /// The call comes first, since only it tells which peer this is.
     fn at_address(context: &Context<'_>, replica: &Replica, address: &Address) -> Result<Self, Stop> {
         let here = Near::Replica(context.hold(replica)?);
-        let trusted: Vec<PublicId> = replica.peers()?.iter().map(|peer| peer.id).collect();
+        // Even the name in the handshake would give away a peer that has a proxy.
+        let direct = |peer: &&Peer| peer.proxy().is_none();
+        let trusted: Vec<PublicId> = replica.peers()?.iter().filter(direct).map(|peer| peer.id).collect();
         if trusted.is_empty() {
-            return Err(Failure::new("this replica trusts no peer yet")
+            return Err(Failure::new("this replica trusts no peer that it may call directly")
                 .hint("run `puente invite` on the other machine, and `puente join` here")
                 .into());
         }
@@ -153,6 +157,21 @@ impl Meeting {
         let dialed = context.progress.unless_cancelled(move || dial_any(&identity, &to, &trusted));
         let dialed = dialed.map_err(unanswered)?.map_err(Error::from)?;
         Ok(Self::new(here, Far::Connected(dialed.stream), Some(dialed.peer), address.to_string())?)
+    }
+
+    /// With whatever is at the end of `stream`. A `here` that is not `held` is a plain directory, or none.
+    pub fn connected(
+        here: &Path,
+        held: Option<Arc<Held>>,
+        stream: Stream,
+        id: Option<PublicId>,
+        name: String,
+    ) -> Result<Self, Stop> {
+        let empty =
+            (!here.exists()).then(tempfile::tempdir).transpose().doing(|| "make a temporary directory")?;
+        let plain = || Near::plain(empty.as_ref().map_or(here, TempDir::path));
+        let near = held.map_or_else(plain, |held| Ok(Near::Replica(held)))?;
+        Ok(Self { _stand_in: empty, ..Self::new(near, Far::Connected(stream), id, name)? })
     }
 
     fn new(here: Near, there: Far, id: Option<PublicId>, name: String) -> Result<Self> {
@@ -187,7 +206,15 @@ impl Meeting {
                 .hint("to take its changes, run `puente peer add` again, without --read-only"));
         }
         let options = Options { push_only: options.push_only || peer.read_only, ..options };
-        there.converse(&here, context.progress, |connect| session::call(&party, options, connect))
+        let held = match &here {
+            Near::Replica(held) if !options.dry_run => Some(held),
+            _ => None,
+        };
+        held.inspect(|held| held.review_addresses());
+        let outcome =
+            there.converse(&here, context.progress, |connect| session::call(&party, options, connect));
+        held.inspect(|held| held.review_addresses());
+        outcome
     }
 
     /// The other side stays within reach while `then` runs.
@@ -228,8 +255,13 @@ impl Meeting {
     }
 }
 
+pub fn stranger(place: impl std::fmt::Display) -> Failure {
+    Failure::new(format!("{place} is a replica that this one has never met; nothing was changed"))
+        .hint("check the path and the disk; to merge the two folders, add --init")
+}
+
 /// A call that is given up has not reached the peer.
-fn unanswered(error: Error) -> Error {
+pub fn unanswered(error: Error) -> Error {
     match error {
         Error::Cancelled => {
             Error::Disconnected(io::Error::other("it had not answered when the run was stopped"))

@@ -23,12 +23,15 @@ mod meeting;
 mod naming;
 mod patch;
 mod peer;
+mod place;
 mod progress;
 mod resolve;
 mod restore;
 mod retire;
 mod route;
 mod serve;
+mod ssh;
+mod ssh_server;
 mod status;
 mod summary;
 mod sync;
@@ -56,6 +59,9 @@ use crate::folder::Progress;
 const AFTER_HELP: &str = "\
 Sync two folders on this machine:
   puente -C ~/docs sync --peer /mnt/usb/docs --init
+
+Sync with a machine that has ssh and puente:
+  puente -C ~/docs sync --peer me@host:docs --init
 
 Pair two machines, and keep them in step:
   first$  puente init /srv/www && puente serve /srv/www
@@ -104,6 +110,7 @@ enum Command {
     Join(join::Args),
     Peer(peer::Args),
     Id(id::Args),
+    SshServer(ssh_server::Args),
 }
 
 impl Command {
@@ -126,6 +133,7 @@ impl Command {
             Self::Join(args) => args.run(context),
             Self::Peer(args) => args.run(context),
             Self::Id(args) => args.run(context),
+            Self::SshServer(args) => args.run(context),
         }
     }
 }
@@ -155,11 +163,12 @@ fn asks_for_json(args: &[OsString]) -> bool {
 
 /// Runs a command in a server, for the client that gave it.
 fn run_for_client(
-    Invocation { cwd, args, variables, streams }: Invocation,
+    Invocation { cwd, args, variables, streams, launcher }: Invocation,
     daemon: &Arc<Daemon>,
     progress: &Progress,
 ) -> u8 {
-    let console = Console::new(streams, variables);
+    let mut console = Console::new(streams, variables);
+    console.launcher = launcher;
     let exit = match Cli::try_parse_from(&args) {
         Ok(cli) => {
             let _log = cli.log(&console).map(|log| tracing::dispatcher::set_default(&log));

@@ -1,16 +1,16 @@
 //! `puente peer`
 
-use std::ffi::OsString;
-
 use serde_json::{Value, json};
 
-use super::route::{self, Route};
+use super::place::Place;
+use super::route;
 use super::{Context, Exit, Failure, Outcome, retire, text};
 use crate::daemon::Control;
+use crate::replica::Replica;
 use crate::replica::contact::{Contact, Contacts};
 use crate::replica::identity::PublicId;
 use crate::replica::peers::{Clash, Location, Peer};
-use crate::replica::{Replica, check_apart, real_path};
+use crate::transport::is_reachable;
 
 /// Say which replicas this one trusts, and where they are
 ///
@@ -33,9 +33,8 @@ enum Action {
         name: String,
         /// What `puente id` prints there
         id: PublicId,
-        /// Where it is: one or more of HOST[:PORT], or a directory on this machine
-        #[arg(value_name = "ADDR")]
-        addresses: Vec<OsString>,
+        #[command(flatten)]
+        place: Place,
         /// Let it have our changes, but take none from it
         #[arg(long)]
         read_only: bool,
@@ -70,8 +69,8 @@ impl Args {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let replica = context.replica()?;
         match self.action {
-            Action::Add { name, id, addresses, read_only } => {
-                let location = locate(context, &replica, &addresses)?;
+            Action::Add { name, id, place, read_only } => {
+                let location = place.locate(context, &replica, id)?;
                 add(context, &replica, Peer { name, id, read_only, location })?;
             }
             Action::List { json } => list(context, &replica, json)?,
@@ -87,23 +86,6 @@ impl Args {
         }
         Ok(Exit::Done)
     }
-}
-
-fn locate(context: &Context<'_>, replica: &Replica, words: &[OsString]) -> Result<Option<Location>, Failure> {
-    let mut addresses = Vec::new();
-    for word in words {
-        addresses.push(match Route::spelled(context, word)? {
-            Some(Route::Directory(path)) if words.len() == 1 => {
-                let path = real_path(&path)?;
-                check_apart(replica.path(), &path)?;
-                return Ok(Some(Location::Directory(path)));
-            }
-            Some(Route::Address(address)) => address,
-            _ => word.to_string_lossy().parse().map_err(Failure::new)?,
-        });
-    }
-    Ok((!addresses.is_empty())
-        .then(|| Location::Addresses(addresses.iter().map(ToString::to_string).collect())))
 }
 
 fn add(context: &Context<'_>, replica: &Replica, peer: Peer) -> Result<(), Failure> {
@@ -128,6 +110,9 @@ fn add(context: &Context<'_>, replica: &Replica, peer: Peer) -> Result<(), Failu
     let rights = if peer.read_only { "trusted to read" } else { "trusted" };
     context.console.out(match &peer.location {
         Some(location) => format!("{name} is {rights}, at {}.", describe(location)),
+        None if is_reachable(replica, &peer) => {
+            format!("{name} is {rights}, and will be looked for on the local network.")
+        }
         None => format!("{name} is {rights}. It has no address here, so it must call us."),
     });
     Ok(())
@@ -139,16 +124,21 @@ fn tell_server(replica: &Replica) {
 }
 
 fn list(context: &Context<'_>, replica: &Replica, json: bool) -> Result<(), Failure> {
-    let peers = replica.peers()?;
+    let (peers, known) = (replica.peers()?, replica.whereabouts());
     if json {
         let contacts = replica.contacts()?;
-        context
-            .console
-            .json(&json!({ "peers": peers.iter().map(|peer| to_json(peer, &contacts)).collect::<Value>() }));
+        let entry = |peer: &Peer| {
+            let mut entry = to_json(peer, &contacts);
+            entry["published"] = json!(known.published(peer.id));
+            entry
+        };
+        context.console.json(&json!({ "peers": peers.iter().map(entry).collect::<Value>() }));
         return Ok(());
     }
     let row = |peer: &Peer| {
-        let location = peer.location.as_ref().map(describe).unwrap_or_default();
+        let published = Vec::from_iter(known.published(peer.id).iter().map(ToString::to_string));
+        let published = (!published.is_empty()).then(|| format!("(publishes {})", published.join(", ")));
+        let location = Vec::from_iter(peer.location.iter().map(describe).chain(published)).join(" ");
         [
             peer.name.clone(),
             peer.id.to_string(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crossbeam_channel::RecvTimeoutError;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use parking_lot::Mutex;
 
 use super::text::{count, size};
 use crate::folder::{Phase, Progress, Reading};
@@ -17,8 +18,13 @@ const OPEN_ENDED: &str = "{spinner} {prefix}  {wide_msg}";
 const MEASURED: &str =
     "{prefix} [{wide_bar}] {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
 
-/// Draws `progress` while `work` runs, and leaves the line empty.
-pub fn show<T>(terminal: Arc<File>, progress: &Progress, work: impl FnOnce() -> T) -> T {
+/// Draws `progress` while `work` runs, and leaves the line empty. It pauses while `keyboard` is held.
+pub fn show<T>(
+    terminal: Arc<File>,
+    keyboard: &Mutex<()>,
+    progress: &Progress,
+    work: impl FnOnce() -> T,
+) -> T {
     let (working, ended) = crossbeam_channel::bounded::<()>(0);
     thread::scope(|scope| {
         scope.spawn(move || {
@@ -28,7 +34,11 @@ pub fn show<T>(terminal: Arc<File>, progress: &Progress, work: impl FnOnce() -> 
             let mut last = None;
             while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 let reading = progress.reading();
-                draw(&bar, last.replace(reading), reading);
+                if !keyboard.is_locked() {
+                    draw(&bar, last.replace(reading), reading);
+                } else if last.take().is_some() {
+                    bar.finish_and_clear();
+                }
             }
             if last.is_some() {
                 bar.finish_and_clear();

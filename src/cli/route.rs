@@ -4,24 +4,30 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use super::ssh::{self, SshRoute};
 use super::{Context, Failure};
+use crate::Error;
 use crate::dag::printable;
-use crate::replica::peers::{Location, Peer, Peers};
-use crate::transport::Address;
+use crate::replica::peers::{Location, Peer, Peers, SshLocation};
+use crate::transport::{self, Address};
 
 pub const PEER_HELP: &str = "\
 PEER is the first of these that fits:
   NAME                   a peer in `puente peer list`
   puente://HOST[:PORT]   whichever trusted peer is served there
+  ssh://[USER@]HOST[:PORT]/DIR
+                         a replica there, through ssh; /~/DIR starts from the home directory
   DIR                    a replica on this machine; write ./DIR if it does not exist yet
-  HOST:PORT              as puente://; an IPv6 address goes in brackets";
+  HOST:PORT              as puente://; an IPv6 address goes in brackets
+  [USER@]HOST:DIR        as ssh://; a relative DIR starts from the home directory";
 
 /// The way to a peer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Route {
     Directory(PathBuf),
-    /// To a listed peer on another machine, by whatever path it has.
+    /// To a listed peer, over the network.
     Peer(Box<Peer>),
+    Ssh(Box<SshRoute>),
     /// To whichever trusted replica is served there.
     Address(Address),
     /// To whoever shares the drop box with this URL.
@@ -30,17 +36,33 @@ pub enum Route {
 
 impl Route {
     pub fn resolve(context: &Context<'_>, peers: &Peers, word: &OsStr) -> Result<Self, Failure> {
-        match word.to_str().and_then(|name| peers.named(name)) {
-            Some(peer) => Self::to(peer),
-            None => Self::spelled(context, word)?.ok_or_else(|| unknown(peers, word)),
+        if let Some(peer) = word.to_str().and_then(|name| peers.named(name)) {
+            return Self::named(context, peer);
         }
+        let route = Self::spelled(context, word)?.ok_or_else(|| unknown(peers, word))?;
+        // A peer's proxy or ssh options count however it is named.
+        let known = context.replica().map(|replica| replica.whereabouts()).unwrap_or_default();
+        let is_there = |peer: &&Peer| match (&route, &peer.location) {
+            (Self::Ssh(route), Some(Location::Ssh(listed))) => route.location.is_same_place(listed),
+            (Self::Address(address), Some(Location::Proxied { addresses, .. })) => {
+                let listed = addresses.iter().filter_map(|listed| listed.parse::<Address>().ok());
+                let mut all = listed.chain(known.published(peer.id).iter().cloned());
+                all.any(|its| its.host().eq_ignore_ascii_case(address.host()) && its.port() == address.port())
+            }
+            _ => false,
+        };
+        Ok(peers.iter().find(is_there).map_or(route.clone(), Self::to))
     }
 
-    pub fn to(peer: &Peer) -> Result<Self, Failure> {
-        match &peer.location {
-            Some(Location::Directory(path)) => Ok(Self::Directory(path.clone())),
-            Some(Location::DropBox(url)) => Ok(Self::DropBox(url.clone())),
-            Some(_) => Ok(Self::Peer(peer.clone().into())),
+    /// A peer with no address here is called at those that it publishes only when the user names it.
+    fn named(context: &Context<'_>, peer: &Peer) -> Result<Self, Failure> {
+        let replica = context.replica()?;
+        match peer.location {
+            Some(_) => Ok(Self::to(peer)),
+            None if !replica.whereabouts().published(peer.id).is_empty() => {
+                Ok(Self::to(&Peer { location: Some(Location::Addresses(Vec::new())), ..peer.clone() }))
+            }
+            None if transport::is_reachable(&replica, peer) => Ok(Self::to(peer)),
             None => {
                 Err(Failure::new(format!("the peer {} has no address, so it can only call us", peer.name))
                     .hint(format!("give it one with `puente peer add {} {} HOST:PORT`", peer.name, peer.id)))
@@ -48,19 +70,38 @@ impl Route {
         }
     }
 
+    pub fn to(peer: &Peer) -> Self {
+        match &peer.location {
+            Some(Location::Directory(path)) => Self::Directory(path.clone()),
+            Some(Location::DropBox(url)) => Self::DropBox(url.clone()),
+            Some(Location::Ssh(location)) => Self::over_ssh(location.clone(), Some(peer.clone())),
+            Some(Location::Addresses(_) | Location::Proxied { .. }) | None => Self::Peer(peer.clone().into()),
+        }
+    }
+
+    fn over_ssh(location: SshLocation, peer: Option<Peer>) -> Self {
+        Self::Ssh(SshRoute { location, peer, given: ssh::Options::default() }.into())
+    }
+
+    /// With the ssh options from the command line.
+    pub fn with(mut self, given: &ssh::Options) -> Self {
+        if let Self::Ssh(route) = &mut self {
+            route.given = given.clone();
+        }
+        self
+    }
+
     /// The route that `word` spells out, or `None` if it is a bare name.
     pub fn spelled(context: &Context<'_>, word: &OsStr) -> Result<Option<Self>, Failure> {
-        let unsupported = |what| {
-            Failure::new(format!("{}: {what} is not supported yet", printable(word.as_bytes())))
-                .hint("run `puente serve` there and give its HOST:PORT, or mount it and give its directory")
-        };
         let path = context.path(word);
         match form(word.as_bytes(), || path.is_dir()) {
             Form::Address => {
                 word.to_string_lossy().parse().map(|it| Some(Self::Address(it))).map_err(Failure::new)
             }
             Form::Directory => Ok(Some(Self::Directory(path))),
-            Form::Ssh => Err(unsupported("syncing over ssh")),
+            Form::Ssh => {
+                Ok(Some(Self::over_ssh(transport::ssh::parse(word.as_bytes()).map_err(Error::from)?, None)))
+            }
             Form::DropBox => Ok(Some(Self::DropBox(word.to_string_lossy().into_owned()))),
             Form::Name => Ok(None),
         }

@@ -74,7 +74,7 @@ impl Visit {
                 Failure::new(format!(
                     "{peer}: it lets this replica only read, so the changes made here stay here"
                 ))
-                .hint("to allow them, run `puente peer add` there again, without --read-only")
+                .hint("to allow them, run `puente peer add` there again, without --read-only, or drop that from the ssh key")
                 .exit(Exit::Unreachable)
             }),
         }

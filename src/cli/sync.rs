@@ -8,8 +8,9 @@ use bytesize::ByteSize;
 use clap::Parser;
 
 use super::alarm::Alarm;
-use super::meeting::{Counterpart, Meeting};
+use super::meeting::{Counterpart, Meeting, stranger};
 use super::route::{PEER_HELP, Route};
+use super::ssh::{self, Intent};
 use super::summary::{self, Visit};
 use super::tour::{self, Errands};
 use super::{Cli, Context, Exit, Failure, Outcome, Stop, naming, text};
@@ -20,6 +21,7 @@ use crate::folder::Progress;
 use crate::replica::peers::Peers;
 use crate::replica::{Replica, check_apart, default_name, real_path};
 use crate::session::{LEAST_RATE, Options, Report, Throttle};
+use crate::transport::callable;
 
 /// Sync both ways with peers, once
 ///
@@ -34,7 +36,7 @@ pub struct Args {
     /// Whom to sync with; may be repeated [default: every peer that has an address]
     #[arg(long = "peer", value_name = "PEER")]
     peers: Vec<OsString>,
-    /// Meet a directory for the first time: make both replicas, and each the other's peer
+    /// Meet a directory, here or over ssh, for the first time: make both replicas, and each the other's peer
     #[arg(long, requires = "peers")]
     init: bool,
     /// List what would change, and change no file
@@ -58,6 +60,8 @@ pub struct Args {
     /// Go ahead although most of the files on one side are gone
     #[arg(long)]
     allow_mass_delete: bool,
+    #[command(flatten)]
+    ssh: ssh::Options,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -136,10 +140,13 @@ impl Args {
             label: shown(Path::new(word)),
             route: Route::resolve(context, peers, word),
         });
-        let reachable = peers.iter().filter(|peer| peer.location.is_some());
-        let listed = reachable.filter(|peer| !(self.pull_only && peer.read_only));
-        let listed = listed.map(|peer| Errand { label: peer.name.clone(), route: Route::to(peer) });
-        let errands: Vec<_> = if self.peers.is_empty() { listed.collect() } else { given.collect() };
+        let errands: Vec<_> = if self.peers.is_empty() {
+            let wanted = peers.iter().filter(|peer| !(self.pull_only && peer.read_only));
+            let listed = callable(&context.replica()?, wanted).into_iter();
+            listed.map(|peer| Errand { label: peer.name.clone(), route: Ok(Route::to(peer)) }).collect()
+        } else {
+            given.collect()
+        };
         if errands.is_empty() {
             return Err(Failure::new("no peer has an address, so there is nobody to sync with").hint(
                 "name a directory with --peer DIR --init, or pair with `puente invite` and `puente join`",
@@ -240,7 +247,13 @@ impl Run<'_> {
 
     fn meet(&self, context: &Context<'_>, route: Route) -> Result<Meeting, Stop> {
         let here = &*self.here;
-        let Route::Directory(there) = route else { return Meeting::by(context, here, route) };
+        let there = match route.with(&self.args.ssh) {
+            Route::Directory(there) => there,
+            Route::Ssh(route) => {
+                return route.meet(context, here, Intent::of(self.args.init, self.args.dry_run));
+            }
+            route => return Meeting::by(context, here, route),
+        };
         let there = real_path(&there)?;
         check_apart(here, &there)?;
         for (host, guest) in [(here, &*there), (&there, here)] {
@@ -287,12 +300,7 @@ fn meet_known(context: &Context<'_>, here: &Path, there: &Path) -> Result<Meetin
     {
         return Ok(meeting);
     }
-    Err(Failure::new(format!(
-        "{} is a replica that this one has never met; nothing was changed",
-        shown(there)
-    ))
-    .hint("check the path and the disk; to merge the two folders, add --init")
-    .into())
+    Err(stranger(shown(there)).into())
 }
 
 fn introduce(here: &Path, there: &Path) -> Result<(), Error> {

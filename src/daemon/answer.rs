@@ -12,6 +12,7 @@ use crate::replica::Held;
 use crate::replica::identity::PublicId;
 use crate::session::stream::Stream;
 use crate::session::{self, Party, Report};
+use crate::transport::ssh::message::Card;
 use crate::transport::{Incoming, Purpose, pipe};
 use crate::{Error, Result};
 
@@ -22,6 +23,18 @@ const REOPEN_PATIENCE: Duration = Duration::from_secs(5);
 /// Answers one session of the replica `id`, which is `name` unless the peer list says otherwise.
 /// The settings and the peer list count as they are now.
 pub fn answer(held: &Held, id: PublicId, name: &str, progress: &Progress, stream: Stream) -> Result<Report> {
+    answer_as(held, id, name, false, progress, stream)
+}
+
+/// Like [`answer`], for a caller that may be `read_only` whatever the peer list says.
+pub(super) fn answer_as(
+    held: &Held,
+    id: PublicId,
+    name: &str,
+    read_only: bool,
+    progress: &Progress,
+    stream: Stream,
+) -> Result<Report> {
     let (rules, peers) = match held.replica.rules().and_then(|rules| Ok((rules, held.replica.peers()?))) {
         Ok(settings) => settings,
         Err(error) => return Err(refuse(stream, progress, error)),
@@ -29,7 +42,9 @@ pub fn answer(held: &Held, id: PublicId, name: &str, progress: &Progress, stream
     let peer = peers.with_id(id);
     let party =
         Party { folder: &held.folder, rules: &rules, progress, peer: peer.map_or(name, |peer| &peer.name) };
-    let outcome = session::answer(&party, peer.is_some_and(|peer| peer.read_only), stream);
+    held.review_addresses();
+    let outcome = session::answer(&party, read_only || peer.is_some_and(|peer| peer.read_only), stream);
+    held.review_addresses();
     match &outcome {
         Ok(Report { sync_id: 0, .. }) => {}
         Ok(report) => held.replica.note_contact(id, report.writer_there, shortfall(report)),
@@ -104,6 +119,12 @@ impl Daemon {
                 let _span = tracing::info_span!("session", replica = %held.replica.name()).entered();
                 let name = printable(name.as_bytes());
                 log(&name, || answer(&held, id, &name, progress, pipe::from_unix(client.0)));
+            }
+            Ok(Request::Login { caller: Card { id, name }, read_only, stream }) => {
+                let _span =
+                    tracing::info_span!("session", replica = %held.replica.name(), from = "ssh").entered();
+                let name = printable(name.as_bytes());
+                log(&name, || answer_as(&held, id, &name, read_only, progress, stream));
             }
             Ok(Request::Run(invocation)) if client.may_command() => {
                 // The command finds its replica anew, and may have to reopen it.

@@ -5,9 +5,8 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -16,9 +15,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use rustix::net::{
-    self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
-};
+use rustix::net;
 
 use super::message;
 use crate::Result;
@@ -29,7 +26,9 @@ use crate::folder::{Progress, sys};
 use crate::replica::identity::PublicId;
 use crate::replica::{Replica, StateDir};
 use crate::session::stream::Stream;
-use crate::transport::pipe;
+use crate::transport::launch::{self, Launcher};
+use crate::transport::ssh::message::Card;
+use crate::transport::{descriptors, pipe, ssh};
 
 const SOCKET: &str = "control.sock";
 /// Above the longest command line that Linux allows by default.
@@ -44,12 +43,17 @@ pub struct Greeting {
 cbor_struct!(Greeting { listening, writers });
 
 enum Message {
-    /// Followed by one byte that carries the standard streams. The answer is one byte, the exit code.
-    Run { cwd: Vec<u8>, args: Vec<Vec<u8>>, variables: Vec<(Vec<u8>, Vec<u8>)> },
+    /// Followed by one byte that carries the standard streams, and a socket on which the client starts
+    /// programs if it `launches`. The answer is one byte, the exit code.
+    Run { cwd: Vec<u8>, args: Vec<Vec<u8>>, variables: Vec<(Vec<u8>, Vec<u8>)>, launches: bool },
     /// Followed by a session.
     Session { id: PublicId, name: String },
+    /// Followed by one byte that carries the two pipes of a caller over ssh. The server hangs up when done.
+    Login { caller: Card, read_only: bool },
 }
-cbor_enum!(Message { 0 => Run { cwd, args, variables }, 1 => Session { id, name } });
+cbor_enum!(Message {
+    0 => Run { cwd, args, variables, launches }, 1 => Session { id, name }, 2 => Login { caller, read_only },
+});
 
 /// A command line, and what it needs of the process that it was given to.
 pub struct Invocation {
@@ -58,10 +62,12 @@ pub struct Invocation {
     pub variables: Vec<(OsString, OsString)>,
     /// Stdin, stdout and stderr.
     pub streams: [OwnedFd; 3],
+    pub launcher: Launcher,
 }
 
 pub(super) enum Request {
     Run(Invocation),
+    Login { caller: Card, read_only: bool, stream: Stream },
     Session { id: PublicId, name: String },
 }
 
@@ -97,18 +103,34 @@ impl Control {
     pub fn run(mut self, cwd: &Path, args: &[OsString], streams: [BorrowedFd<'_>; 3]) -> io::Result<u8> {
         let args = args.iter().map(|arg| arg.as_bytes().to_vec()).collect();
         let cwd = cwd.as_os_str().as_bytes().to_vec();
-        // Root may command a server of another user, which must not learn root's secrets.
-        let variables = std::env::vars_os().filter(|_| is_trusted(&self.socket));
+        // Root may command a server of another user, which must not learn root's secrets or use its rights.
+        let launches = is_trusted(&self.socket);
+        let variables = std::env::vars_os().filter(|_| launches);
         let variables = variables.map(|(name, value)| (name.into_vec(), value.into_vec())).collect();
-        self.socket.write_all(&message::encode(&Message::Run { cwd, args, variables }))?;
+        self.socket.write_all(&message::encode(&Message::Run { cwd, args, variables, launches }))?;
 
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
-        let mut rights = SendAncillaryBuffer::new(&mut space);
-        rights.push(SendAncillaryMessage::ScmRights(&streams));
-        net::sendmsg(&self.socket, &[IoSlice::new(&[0])], &mut rights, net::SendFlags::NOSIGNAL)?;
+        let ([stdin, stdout, stderr], (ours, theirs)) = (streams, UnixStream::pair()?);
+        descriptors::send(&self.socket, &[stdin, stdout, stderr, theirs.as_fd()])?;
+        drop(theirs);
+        thread::scope(|scope| {
+            if launches {
+                scope.spawn(|| launch::attend(&ours));
+            }
+            let (_wakes_that_thread, mut code) = (Hangup(&ours), [0]);
+            self.socket.read_exact(&mut code).map(|()| code[0])
+        })
+    }
 
-        let mut code = [0];
-        self.socket.read_exact(&mut code).map(|()| code[0])
+    /// Has the server answer a caller over ssh, on its `pipes`, and waits until it has.
+    pub(super) fn hand_over(
+        mut self,
+        caller: Card,
+        read_only: bool,
+        pipes: [BorrowedFd<'_>; 2],
+    ) -> io::Result<()> {
+        self.socket.write_all(&message::encode(&Message::Login { caller, read_only }))?;
+        descriptors::send(&self.socket, &pipes)?;
+        io::copy(&mut self.socket, &mut io::sink()).map(drop)
     }
 
     /// Has the server answer a session that the replica `id` calls.
@@ -140,25 +162,26 @@ impl Client {
         self.0.write_all(&message::encode(greeting))?;
         match message::read(&self.0, MAX_MESSAGE)? {
             Message::Session { id, name } => Ok(Request::Session { id, name }),
-            Message::Run { cwd, args, variables } => {
-                let streams = self.receive_streams()?;
+            Message::Login { caller, read_only } => {
+                Ok(Request::Login { caller, read_only, stream: ssh::stream(descriptors::receive(&self.0)?)? })
+            }
+            Message::Run { cwd, args, variables, launches } => {
+                let [stdin, stdout, stderr, launchpad] = descriptors::receive(&self.0)?;
+                let (streams, launchpad) = ([stdin, stdout, stderr], UnixStream::from(launchpad));
+                let launcher =
+                    if launches { Launcher::Client(launchpad.into()) } else { Launcher::Unattended };
                 let pair = |(name, value)| (OsString::from_vec(name), OsString::from_vec(value));
                 let variables = variables.into_iter().map(pair).collect();
                 let (cwd, args) = (OsString::from_vec(cwd), args.into_iter().map(OsString::from_vec));
-                Ok(Request::Run(Invocation { cwd: cwd.into(), args: args.collect(), variables, streams }))
+                Ok(Request::Run(Invocation {
+                    cwd: cwd.into(),
+                    args: args.collect(),
+                    variables,
+                    streams,
+                    launcher,
+                }))
             }
         }
-    }
-
-    fn receive_streams(&self) -> io::Result<[OwnedFd; 3]> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
-        let mut rights = RecvAncillaryBuffer::new(&mut space);
-        net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut [0])], &mut rights, net::RecvFlags::CMSG_CLOEXEC)?;
-        let received: Vec<OwnedFd> = match rights.drain().next() {
-            Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
-            _ => Vec::new(),
-        };
-        received.try_into().map_err(|_| io::Error::other("the client's standard streams did not arrive"))
     }
 
     /// A command runs with the server's rights, so only a user who has those anyway may give one.

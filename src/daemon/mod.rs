@@ -1,11 +1,13 @@
 //! The server: several folders on one port, a thread for each session, and a Unix socket for each
 //! folder through which other commands reach it.
 
+mod announce;
 mod answer;
 mod claim;
 mod control;
 mod pairing;
 mod served;
+mod ssh;
 mod tasks;
 
 use std::net::SocketAddr;
@@ -17,6 +19,7 @@ pub use answer::{answer, shortfall};
 pub use claim::{Access, claim};
 pub use control::{Control, Invocation};
 pub use pairing::redeem;
+pub use ssh::Login;
 
 use self::served::Served;
 use self::tasks::Tasks;
@@ -79,6 +82,7 @@ impl Daemon {
 
     /// Serves until [`Self::stop`].
     pub fn run(self: &Arc<Self>) {
+        self.announce();
         while let Some(incoming) = self.listener.accept() {
             let daemon = self.clone();
             self.tasks.spawn(move |progress| daemon.attend_remote(incoming, progress));

@@ -40,9 +40,44 @@ pub struct SshLocation {
 }
 
 impl Location {
+    pub fn on_network(addresses: Vec<String>, proxy: Option<String>) -> Self {
+        match proxy {
+            Some(proxy) => Self::Proxied { proxy, addresses },
+            None => Self::Addresses(addresses),
+        }
+    }
+
     /// Whether a sync with the peer is a session over a connection, as `transport::reach` makes.
     pub fn is_remote(&self) -> bool {
         matches!(self, Self::Addresses(_) | Self::Proxied { .. } | Self::Ssh(_))
+    }
+
+    /// Whether two replicas cannot both be here. A server can have several on one port.
+    pub(super) fn excludes(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Directory(one), Self::Directory(other)) => one == other,
+            (Self::Ssh(one), Self::Ssh(other)) => one.is_same_place(other),
+            _ => false,
+        }
+    }
+
+    /// Whether meeting a peer at `new` replaces this. A visit to its disk does not take away its network
+    /// addresses, and nothing takes away its proxy.
+    pub(super) fn gives_way_to(&self, new: &Self) -> bool {
+        let rank = |location: &Self| match location {
+            Self::Directory(_) | Self::DropBox(_) => 0,
+            Self::Ssh(_) => 1,
+            Self::Addresses(_) => 2,
+            Self::Proxied { .. } => 3,
+        };
+        rank(new) >= rank(self)
+    }
+}
+
+impl SshLocation {
+    /// The options do not count.
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        (&self.login, self.port, &self.dir) == (&other.login, other.port, &other.dir)
     }
 }
 

@@ -30,6 +30,12 @@ pub struct Peer {
     pub location: Option<Location>,
 }
 
+impl Peer {
+    pub fn proxy(&self) -> Option<&str> {
+        if let Some(Location::Proxied { proxy, .. }) = &self.location { Some(proxy) } else { None }
+    }
+}
+
 /// A ticket that is still out. Whoever reads this cannot use it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -105,16 +111,14 @@ impl Peers {
     /// its name and its rights. Returns its name here.
     pub fn introduce(&mut self, name: &str, id: PublicId, location: Option<Location>) -> String {
         // Another replica is there now, so each later sync with the old one would fail.
-        for displaced in self.peers.iter_mut().filter(|peer| peer.id != id && peer.location == location) {
-            displaced.location.take_if(|location| matches!(location, Location::Directory(_)));
+        for displaced in self.peers.iter_mut().filter(|peer| peer.id != id) {
+            displaced.location.take_if(|old| location.as_ref().is_some_and(|new| old.excludes(new)));
         }
         if let Some(known) = self.peers.iter_mut().find(|peer| peer.id == id) {
-            // A visit to its disk does not take away its network addresses.
-            if !matches!(
-                (&known.location, &location),
-                (_, None) | (Some(Location::Addresses(_)), Some(Location::Directory(_)))
-            ) {
-                known.location = location;
+            if let Some(new) = location
+                && known.location.as_ref().is_none_or(|old| old.gives_way_to(&new))
+            {
+                known.location = Some(new);
             }
             return known.name.clone();
         }

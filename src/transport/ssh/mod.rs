@@ -58,12 +58,11 @@ pub struct Call {
     program: String,
     stream: Stream,
     process: Arc<Process>,
-    greeted: bool,
 }
 
 impl Call {
-    /// Starts ssh, and does not wait for it to log in.
-    pub fn start(location: &SshLocation, setting: Setting<'_>) -> Result<Self> {
+    /// Starts ssh, and waits until puente has spoken on the far side.
+    pub fn log_in(location: &SshLocation, setting: Setting<'_>, progress: &Progress) -> Result<Self> {
         let mut words = command::program(location)?;
         let program = printable(words[0].as_bytes());
         let starting = || format!("start {program}");
@@ -78,7 +77,8 @@ impl Call {
         words.extend([location.login.clone(), command::remote(location)?]);
         tracing::debug!(?words, "starting ssh");
         let (process, stream) = Process::start(&words, setting).doing(starting)?;
-        Ok(Self { location: location.clone(), program, stream, process, greeted: false })
+        let mut call = Self { location: location.clone(), program, stream, process };
+        call.within_time(progress, |call| Ok(call.hear_greeting()?)).map(|()| call)
     }
 
     /// Finds what is in the far directory, and takes its lock if that is free. It must lie apart from
@@ -143,9 +143,6 @@ impl Call {
     }
 
     fn hear(&mut self) -> Result<Reply> {
-        if !std::mem::replace(&mut self.greeted, true) {
-            self.hear_greeting()?;
-        }
         read(&mut self.stream.source, MAX_MESSAGE).map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => Error::protocol("its answer over ssh is garbled"),
             _ => Error::Disconnected(error),
@@ -210,7 +207,7 @@ pub(super) fn reach(
 ) -> Result<Stream> {
     check_listed_command(replica, location)?;
     let setting = Setting { launcher: &Launcher::Unattended, cwd: replica.path(), terminal: None };
-    let mut call = Call::start(location, setting)?;
+    let mut call = Call::log_in(location, setting, progress)?;
     let found = call.visit(replica.path(), Some(replica), false, progress)?;
     expect(peer, location, &found)?;
     match found {

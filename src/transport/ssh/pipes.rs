@@ -17,8 +17,6 @@ use crate::transport::error::Ended;
 /// The most that Linux gives any user by default. With the usual 64 KiB, ssh and the sender would
 /// mostly wait for each other.
 const PIPE_BYTES: usize = 1 << 20;
-/// TCP, the versions, two for the keys, three to log in, the channel, and the command with our request.
-const LOGIN_ROUND_TRIPS: u64 = 9;
 
 /// Nothing is read ahead, so the pipes can be handed on between two messages.
 pub fn stream([input, output]: [OwnedFd; 2]) -> io::Result<Stream> {
@@ -35,7 +33,8 @@ pub fn stream([input, output]: [OwnedFd; 2]) -> io::Result<Stream> {
             knife.used.store(true, Relaxed);
             (&knife.event).write_all(&1u64.to_ne_bytes()).ok();
         }),
-        handshake_round_trips: LOGIN_ROUND_TRIPS,
+        // The visit. What it takes ssh to log in cannot be seen from here.
+        handshake_round_trips: 1,
     })
 }
 
