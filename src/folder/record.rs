@@ -24,7 +24,7 @@ pub struct Shown {
     pub volume: Option<u64>,
     /// For a directory: the ledger has deleted it, but something is still in it.
     pub kept: bool,
-    /// It was ignored when a scan last came by, so that it may have gone without being deleted.
+    /// It, or a directory above it, was ignored when a scan last came by. It may have changed or gone since.
     pub ignored: bool,
     /// Only where owners, ACLs or xattrs are replicated.
     pub marks: Option<Box<Marks>>,
@@ -126,6 +126,10 @@ impl Record {
 
     pub fn value(&self) -> Option<&Value> {
         self.main.as_ref().map(Shown::value)
+    }
+
+    pub fn is_ignored(&self) -> bool {
+        self.main.as_ref().is_some_and(|shown| shown.ignored)
     }
 
     pub fn directory(&self) -> Option<&Shown> {

@@ -124,7 +124,6 @@ impl Search<'_> {
     fn look(&mut self, dir: &RelPath, opened: Option<&Dir>, name: Name, mut record: Record) -> Presence {
         let shown = record.main.as_ref().filter(|shown| *shown.value() != Value::Tombstone && !shown.ignored);
         let Some(shown) = shown else {
-            self.closed.extend(record.directory().map(|_| dir.join(&name)));
             return Presence::Unknown;
         };
         let presence = presence(opened, &name, shown);

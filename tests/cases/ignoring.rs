@@ -78,7 +78,7 @@ fn a_rule_protects_files_from_the_sync_that_brings_it() {
     pair.sync().ok();
     assert_eq!([b.read("edited.log"), b.read("d/deleted.tmp"), b.read("other")], ["1", "2", "new"]);
     assert!(!b.has("created.log") && status(b)["pending"] == 0);
-    assert_eq!(pair.sync().ok().json()["peers"][0]["round_trips"], 2);
+    assert_eq!(pair.sync().ok().json()["peers"][0]["round_trips"], 1);
 }
 
 #[test]
@@ -167,6 +167,16 @@ fn a_relay_that_ignores_a_path_passes_on_its_name_and_its_deletion() {
 }
 
 #[test]
+fn a_file_that_was_scanned_before_it_was_ignored_is_not_sent() {
+    let pair @ Pair { a, b, .. } = &pair(&[]);
+    a.write("private/key", "hush");
+    status(a);
+    ignore_locally(a, &["private"]);
+    pair.sync().ok();
+    assert!(b.files().is_empty());
+}
+
+#[test]
 fn nothing_syncs_under_a_mistake_until_it_is_corrected() {
     let pair @ Pair { a, b, .. } = &pair(&[]);
     a.write("d/secret.key", "1");
@@ -192,11 +202,13 @@ fn a_mistake_that_a_peer_sent_holds_up_its_directory_until_a_peer_repairs_it() {
     pair.sync().exits(1);
     let copy = a.paths().into_iter().find(|path| path.contains(".conflict-")).unwrap();
     a.write(&copy, "[");
+    let variants = &a.run(&["conflicts", "--json"]).json()["conflicts"][0]["variants"];
     a.write("d/f", "2");
+    a.run(&["resolve", "d", "--version", variants[1]["version"].as_str().unwrap()]).exits(3);
     a.write("outside", "3");
     pair.sync().exits(3).complains("on b: d/.puenteignore: line 1");
     assert_eq!([b.read("d/f"), b.read("outside")], ["1", "3"]);
-    a.remove(&copy);
+    a.write("d/.puenteignore", "repaired");
     pair.sync().ok();
     pair.assert_in_sync();
 }

@@ -78,7 +78,7 @@ fn unwanted_content_is_known_and_costs_an_idle_sync_nothing() {
         (&ours["root"], &theirs["pending"], &theirs["elsewhere"]),
         (&theirs["root"], &0.into(), &2.into())
     );
-    assert_eq!(b.run(&["sync", "--json"]).ok().json()["peers"][0]["round_trips"], 2);
+    assert_eq!(b.run(&["sync", "--json"]).ok().json()["peers"][0]["round_trips"], 1);
     b.run(&["diff", "--peer", "a"]).exits(1).prints("only-there  v/a.mp4");
 
     b.remove("v");

@@ -66,7 +66,8 @@ impl Work<'_> {
         let store = &self.folder.store;
         let Some(run) = store.view()?.value::<Attrition>(Table::Top, KEY)? else { return Ok(()) };
         match scanned {
-            Ok(_) if allowed || run.held => {
+            // What is held may lie outside the scope.
+            Ok(_) if (allowed || run.held) && self.rules.scope.is_whole() => {
                 store.write(Durability::Now, |txn, _| txn.remove(Table::Top, KEY))
             }
             Err(Error::MassDelete { .. }) if !run.held => store.write(Durability::Now, |txn, _| {

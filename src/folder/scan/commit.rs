@@ -14,7 +14,7 @@ use crate::folder::checkout::{self, Updates};
 use crate::folder::edit::unheard_deletion;
 use crate::folder::flush::Unflushed;
 use crate::folder::record::Record;
-use crate::folder::select::{Selection, pins, stored};
+use crate::folder::select::{Selection, count_shown, pins, stored};
 use crate::folder::sys::{self, Fingerprint};
 use crate::folder::writes::write_changes;
 use crate::folder::{Notice, Work, random};
@@ -38,9 +38,8 @@ pub struct Committer<'a> {
     turnover: Turnover,
     /// Whether a part of the scan should not be kept without the rest.
     indivisible: bool,
-    /// Whether it must not be: a directory is no longer ignored or has another file system on it, and its
-    /// files are not all looked at yet.
-    inseparable: bool,
+    /// Whether it must not be: another file system is mounted, and its files are not all looked at yet.
+    remounted: bool,
     batch: Batch,
     unflushed: Unflushed,
 }
@@ -65,7 +64,7 @@ impl<'a> Committer<'a> {
             notices,
             turnover,
             indivisible: false,
-            inseparable: false,
+            remounted: false,
             batch,
             unflushed,
         }
@@ -127,7 +126,7 @@ impl<'a> Committer<'a> {
     /// a peer. That is the lesser evil only if time has run out, as it may do on every later run too.
     fn may_keep_a_part(&self) -> bool {
         let is_divisible = !self.indivisible && !self.turnover.any_gone();
-        is_divisible || (self.work.progress.is_cancelled() && !self.inseparable)
+        is_divisible || (self.work.progress.is_cancelled() && !self.remounted)
     }
 
     fn take(&mut self, txn: &mut Txn<'_>, report: Report) -> Result<()> {
@@ -157,11 +156,7 @@ impl<'a> Committer<'a> {
             let volume = |record: &Record| record.directory().map(|shown| shown.volume);
             let was_directory = volume(old).is_some();
             self.indivisible |= was_directory && volume(old) != volume(new);
-            self.inseparable |= was_directory && volume(old).flatten() != volume(new).flatten();
-            let is_ignored = |record: &Record| record.directory().is_some_and(|shown| shown.ignored);
-            if is_ignored(old) && !is_ignored(new) {
-                (self.indivisible, self.inseparable) = (true, true);
-            }
+            self.remounted |= was_directory && volume(old).flatten() != volume(new).flatten();
             if let Some(made) =
                 new.value().and_then(Value::content).filter(|_| is_partial && old.value() != new.value())
             {
@@ -209,11 +204,10 @@ impl<'a> Committer<'a> {
 
     /// The files that could have been deleted. Those that are left out would only dilute the share.
     fn files_before(&self, deleted: u64) -> Result<u64> {
-        let selection = (deleted > 0).then(|| Selection::read(self.view, self.work.rules)).transpose()?;
-        match selection.filter(Selection::leaves_out) {
-            Some(selection) => selection.count_files(self.view),
-            None => Ok(self.view.state.ledger.tally().files),
+        if deleted > 0 && Selection::read(self.view, self.work.rules)?.leaves_out() {
+            return count_shown(self.view);
         }
+        Ok(self.view.state.ledger.tally().files)
     }
 
     /// Counts deletions since the last sync, so that a look at the status halfway through changes nothing.

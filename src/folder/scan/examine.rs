@@ -133,7 +133,7 @@ impl<'a> Examiner<'a> {
     }
 
     pub fn examine(&mut self, name: Name, listed: bool, record: Record) -> Result<()> {
-        if self.passes_over(&name, listed, &record) {
+        if self.passes_over(&name, listed, &record)? {
             return Ok(());
         }
         self.files += 1;
@@ -347,7 +347,7 @@ impl<'a> Examiner<'a> {
             let unmounted = mounts.into_iter().map(|path| Problem { path, cause: Cause::Unmounted });
             self.walker.problems.lock().extend(unmounted);
         } else if belief == Belief::Lifted && matches!(found, Found::Vanished | Found::Unreadable(_)) {
-            // It is recorded as still ignored, which covers all that is beneath it.
+            // It stays marked as ignored, as does all that is beneath it.
         } else if !matches!(belief, Belief::Full | Belief::Probing) {
             self.findings.forgotten.push(path);
         }

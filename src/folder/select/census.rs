@@ -154,17 +154,15 @@ impl Selection {
         }
         Ok(files)
     }
+}
 
-    /// The files that the disk shows and that are not ignored.
-    pub fn count_files(&self, rows: &impl Rows) -> Result<u64> {
-        let mut files = 0;
-        checkout::beneath(rows, &RelPath::ROOT, |dir, records| {
-            let shown = records.iter().filter_map(|(_, record)| record.main.as_ref());
-            if !self.ignores(&dir, true) {
-                files += shown.filter(|shown| shown.value().is_leaf() && !shown.ignored).count() as u64;
-            }
-            Ok(())
-        })?;
-        Ok(files)
-    }
+/// The files that the disk shows and that are not ignored.
+pub fn count_shown(rows: &impl Rows) -> Result<u64> {
+    let mut files = 0;
+    checkout::beneath(rows, &RelPath::ROOT, |_, records| {
+        let shown = records.iter().filter_map(|(_, record)| record.main.as_ref());
+        files += shown.filter(|shown| shown.value().is_leaf() && !shown.ignored).count() as u64;
+        Ok(())
+    })?;
+    Ok(files)
 }

@@ -13,7 +13,7 @@ mod wants;
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, OnceLock};
 
-pub use census::{Holding, LeftOut, Listed};
+pub use census::{Holding, LeftOut, Listed, count_shown};
 pub use ignores::{IgnoreFile, Ignores};
 pub use patterns::{MAX_LIST, Mistake, Patterns};
 pub use scope::Scope;

@@ -1,5 +1,7 @@
 //! `[ignore]` and `[want]`: the paths and the content that this replica leaves out.
 
+use std::fmt;
+
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de};
 
@@ -35,28 +37,40 @@ impl From<WantSection> for Wants {
 struct List(Patterns);
 
 /// Checked by itself, so that a mistake in a long list names its own line.
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct Pattern(String);
+struct Pattern;
 
-impl TryFrom<String> for Pattern {
-    type Error = String;
+impl<'de> de::Visitor<'de> for Pattern {
+    type Value = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        Patterns::new(vec![text.clone()]).map(|_| Self(text)).map_err(|mistake| mistake.fix)
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a pattern in quotes")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<String, E> {
+        Patterns::new(vec![text.to_owned()])
+            .map(|_| text.to_owned())
+            .map_err(|mistake| E::custom(mistake.fix))
+    }
+}
+
+impl<'de> de::DeserializeSeed<'de> for Pattern {
+    type Value = String;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<String, D::Error> {
+        deserializer.deserialize_str(self)
     }
 }
 
 impl<'de> de::Visitor<'de> for List {
     type Value = Self;
 
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(r#"a list of patterns, such as ["*.mp4", "cache/"]"#)
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut list: A) -> Result<Self, A::Error> {
         let mut lines = Vec::new();
-        while let Some(Pattern(line)) = list.next_element()? {
+        while let Some(line) = list.next_element_seed(Pattern)? {
             lines.push(line);
         }
         Patterns::new(lines).map(Self).map_err(|mistake| de::Error::custom(mistake.fix))

@@ -1,27 +1,30 @@
 //! The names that a scan does not look at, and those that it looks at again after they were ignored.
 
-use super::{Examiner, Finding};
+use super::{Examiner, Finding, Findings};
+use crate::Result;
 use crate::dag::{Name, RelPath};
+use crate::folder::checkout;
 use crate::folder::record::{Record, Shown};
+use crate::folder::scan::walk::Report;
 use crate::folder::scan::{Belief, Found};
 use crate::folder::sys::Kind;
 use crate::ledger::Value;
 
 impl Examiner<'_> {
     /// Deals with `name` if it is out of scope or ignored.
-    pub(super) fn passes_over(&mut self, name: &Name, listed: bool, record: &Record) -> bool {
+    pub(super) fn passes_over(&mut self, name: &Name, listed: bool, record: &Record) -> Result<bool> {
         let scope = &self.walker.work.rules.scope;
         if self.task.belief == Belief::Full && !scope.is_whole() && !scope.reaches(&self.task.path.join(name))
         {
             self.skip(record);
-            return true;
+            return Ok(true);
         }
         let ignored = self.is_ignored(name, listed, record);
         if ignored {
             self.claim_copies(record);
-            self.mark_ignored(name, record);
+            self.mark_ignored(name, record)?;
         }
-        ignored
+        Ok(ignored)
     }
 
     /// Only a scan that believes the checkout can leave a part of it for later.
@@ -52,7 +55,7 @@ impl Examiner<'_> {
         }
         if self.listing.is_none() && record.copies.is_empty() {
             // The directory and its rules are as they were when this was recorded.
-            return record.main.as_ref().is_some_and(|shown| shown.ignored);
+            return record.is_ignored();
         }
         let [as_file, as_directory] = [false, true].map(|it| self.ignores.hide(&self.task.path, name, it));
         let is_directory = || match listed.then(|| self.reader.dir.stat(name.as_bytes())) {
@@ -63,18 +66,25 @@ impl Examiner<'_> {
     }
 
     /// The record stays, unless this scan may believe no record that it cannot confirm.
-    fn mark_ignored(&mut self, name: &Name, record: &Record) {
-        let Some(shown) = &record.main else { return };
-        let main = match self.task.belief {
-            Belief::Full | Belief::Lifted if !shown.ignored => Some(Shown { ignored: true, ..shown.clone() }),
-            Belief::Full | Belief::Lifted | Belief::Probing => return,
-            Belief::EditsFrom(_) | Belief::None => {
-                self.findings.forgotten.push(self.task.path.join(name));
-                None
+    fn mark_ignored(&mut self, name: &Name, record: &Record) -> Result<()> {
+        let Some(shown) = &record.main else { return Ok(()) };
+        let path = || self.task.path.join(name);
+        match self.task.belief {
+            Belief::Full | Belief::Lifted if !shown.ignored => {
+                // These are reported first, so a directory is never marked without all that is in it.
+                checkout::beneath(self.walker.view, &path(), |dir, records| {
+                    let names = records.into_iter().map(|(name, record)| marked(name, record)).collect();
+                    self.walker.report(Report::Findings(Findings { dir, names, ..Findings::new(self.task) }))
+                })?;
+                self.findings.names.push(marked(name.clone(), record.clone()));
             }
-        };
-        let record = Record { main, copies: record.copies.clone() };
-        self.findings.names.push(Finding { name: name.clone(), old: record.clone(), new: record });
+            Belief::Full | Belief::Lifted | Belief::Probing => {}
+            Belief::EditsFrom(_) | Belief::None => {
+                self.findings.forgotten.push(path());
+                self.findings.names.push(unwritten(name.clone(), Record { main: None, ..record.clone() }));
+            }
+        }
+        Ok(())
     }
 
     /// Sets the belief for a name that is not ignored, and clears the mark on one that was.
@@ -95,4 +105,14 @@ impl Examiner<'_> {
             shown.ignored || self.ignores.hide(dir, name, *shown.value() == Value::Directory)
         })
     }
+}
+
+fn marked(name: Name, mut record: Record) -> Finding {
+    record.main.iter_mut().for_each(|shown| shown.ignored = true);
+    unwritten(name, record)
+}
+
+/// Changes a record, and writes nothing to the ledger.
+fn unwritten(name: Name, record: Record) -> Finding {
+    Finding { name, old: record.clone(), new: record }
 }
