@@ -6,7 +6,10 @@
 #![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod network;
+mod sshd;
 #[path = "../support/mod.rs"]
 mod support;
 
-mod direct;
+mod finding;
+mod paths;
+mod ssh;

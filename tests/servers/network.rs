@@ -81,3 +81,10 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
         thread::sleep(Duration::from_millis(10));
     }
 }
+
+/// Makes this thread's host ignore all that comes to it by `protocol`, as a firewall does.
+pub fn drop_incoming(protocol: &str) {
+    run("nft add table inet firewall");
+    run("nft add chain inet firewall input { type filter hook input priority 0 ; }");
+    run(&format!("nft add rule inet firewall input iif eth0 meta l4proto {protocol} drop"));
+}
