@@ -170,7 +170,7 @@ impl Provider {
                 last.insert((dir.clone(), folder.store.view()?, Finder::default(), folder.root.descend(dir)))
             }
         };
-        let place = finder.find(view, dir, name)?.and_then(|record| {
+        let place = finder.find(view, dir, name)?.filter(|record| !record.is_ignored()).and_then(|record| {
             record
                 .places()
                 .find(|(_, shown)| shown.value().content().is_some_and(&wanted))
