@@ -150,7 +150,7 @@ impl Carrier<'_> {
         let mut next = shelf;
         while let Some(shelf) = next.take() {
             party.progress.begin(Phase::Transferring);
-            let applied = party.apply(&shelf, occasion, named)?;
+            let applied = party.apply(head.offer.writer, &shelf, occasion, named)?;
             taken.side.counts += applied.counts;
             taken.side.notices.extend(applied.notices);
             taken.side.problems = applied.problems;

@@ -205,7 +205,7 @@ impl Meeting {
             return Err(Failure::new("it is read-only here, so there is nothing to pull from it")
                 .hint("to take its changes, run `puente peer add` again, without --read-only"));
         }
-        let options = Options { push_only: options.push_only || peer.read_only, ..options };
+        let options = Options { read_only: peer.read_only, ..options };
         let held = match &here {
             Near::Replica(held) if !options.dry_run => Some(held),
             _ => None,

@@ -8,6 +8,7 @@ mod conflicts;
 mod console;
 mod context;
 mod diff;
+mod drop;
 mod edited;
 mod failure;
 mod gc;
@@ -25,9 +26,11 @@ mod patch;
 mod peer;
 mod place;
 mod progress;
+mod request;
 mod resolve;
 mod restore;
 mod retire;
+mod roster;
 mod route;
 mod serve;
 mod ssh;
@@ -37,7 +40,9 @@ mod summary;
 mod sync;
 mod text;
 mod tour;
+mod transit;
 mod verify;
+mod whereis;
 
 use std::ffi::OsString;
 use std::io;
@@ -103,6 +108,9 @@ enum Command {
     Resolve(resolve::Args),
     Log(log::Args),
     Restore(restore::Args),
+    Whereis(whereis::Args),
+    Request(request::Args),
+    Drop(drop::Args),
     Verify(verify::Args),
     Gc(gc::Args),
     Serve(serve::Args),
@@ -126,6 +134,9 @@ impl Command {
             Self::Resolve(args) => args.run(context),
             Self::Log(args) => args.run(context),
             Self::Restore(args) => args.run(context),
+            Self::Whereis(args) => args.run(context),
+            Self::Request(args) => args.run(context),
+            Self::Drop(args) => args.run(context),
             Self::Verify(args) => args.run(context),
             Self::Gc(args) => args.run(context),
             Self::Serve(args) => args.run(context),

@@ -7,20 +7,16 @@ use super::{Context, Failure, Stop};
 use crate::causal::{Members, WriterId};
 use crate::dag::printable;
 use crate::replica::Replica;
+use crate::store::State;
 
 /// A shorter word is more likely a mistyped name than the start of a writer's id.
 const SHORTEST_ID: usize = 4;
 
 pub fn run(context: &Context<'_>, replica: &Replica, word: &str, json: bool) -> Result<(), Stop> {
-    let peer = replica.peers()?.named(word).map(|peer| peer.id);
-    let contacts = replica.contacts()?;
-    let last_met = peer.and_then(|id| contacts.get(&id)?.writer.clone());
     let (name, collected) = context.work(&*context.hold(replica)?, |work| {
         let state = work.folder.store.view()?.state;
-        let mut others = state.ledger.members;
-        others.0.remove(&state.author.writer);
-        let writer = member(&others, last_met.as_deref(), word)?;
-        Ok((others.0[&writer].name.clone(), work.retire(writer)?))
+        let writer = member_called(replica, &state, word)?;
+        Ok((state.ledger.members.0[&writer].name.clone(), work.retire(writer)?))
     })?;
     if json {
         context.console.json(&json!({ "retired": name, "tombstones_collected": collected }));
@@ -31,6 +27,14 @@ pub fn run(context: &Context<'_>, replica: &Replica, word: &str, json: bool) -> 
         ));
     }
     Ok(())
+}
+
+/// The other member that the user means by `word`.
+pub fn member_called(replica: &Replica, state: &State, word: &str) -> Result<WriterId, Failure> {
+    let (peer, contacts) = (replica.peers()?.named(word).map(|peer| peer.id), replica.contacts()?);
+    let mut others = state.ledger.members.clone();
+    others.0.remove(&state.author.writer);
+    member(&others, peer.and_then(|id| contacts.get(&id)?.writer.as_deref()), word)
 }
 
 /// The writer that the peer of this name was when it last synced, or else the member of this name or id.

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::text::{self, count, grouped, local_time};
+use super::transit::Transit;
 use super::{Context, Outcome, gc, peer};
 use crate::Result;
 use crate::causal::{Commit, Commits};
@@ -39,6 +40,7 @@ struct Status {
     /// The files whose content is not wanted here.
     elsewhere: u64,
     holdouts: Vec<Holdout>,
+    transit: Transit,
     peers: Peers,
     contacts: Contacts,
 }
@@ -84,6 +86,7 @@ impl Status {
             heads,
             pending,
             holdouts,
+            transit: Transit::of(replica, work)?,
             peers,
             contacts,
         })
@@ -92,7 +95,7 @@ impl Status {
     fn to_json(&self) -> Value {
         let tally = self.ledger.tally();
         let head = |head: &Commit| json!({ "writer": head.dot.writer.to_string(), "name": head.name, "counter": head.dot.counter });
-        let status = json!({
+        let mut status = json!({
             "name": self.replica.name(),
             "id": self.replica.id(),
             "root": self.ledger.state_hash().to_string(),
@@ -106,6 +109,7 @@ impl Status {
             "vector": self.heads.iter().map(head).collect::<Value>(),
             "peers": self.peers.iter().map(|peer| peer::to_json(peer, &self.contacts)).collect::<Value>(),
         });
+        self.transit.add_to(&mut status);
         text::with_path(status, "path", text::bytes_of(self.replica.path()))
     }
 
@@ -126,6 +130,7 @@ impl Status {
         }
         let awaited = self.pending.iter().filter(|_| verbose);
         lines.extend(awaited.map(|(pending, ids)| format!("    {}  {}", pending.path, ids.join(" "))));
+        lines.extend(self.transit.lines(verbose));
         lines.extend(self.holdouts.iter().map(|holdout| format!("  {}", gc::describe(holdout))));
         if verbose {
             lines.push(format!("  {}", count(tally.tombstones, "tombstone")));

@@ -1,6 +1,6 @@
 //! `puente sync`
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -30,7 +30,7 @@ use crate::transport::callable;
 /// prints nothing, so it suits cron.
 ///
 /// Several peers are visited at once, and what one brings is passed on to the others.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(after_help = PEER_HELP)]
 pub struct Args {
     /// Whom to sync with; may be repeated [default: every peer that has an address]
@@ -120,11 +120,22 @@ impl Args {
             }
             Err(failure) => return Err(failure.into()),
         };
+        self.prepare_at(context, here, peers, alarm)
+    }
+
+    fn prepare_at<'a>(
+        &'a self,
+        context: &Context<'_>,
+        here: PathBuf,
+        peers: Peers,
+        alarm: &'a Alarm,
+    ) -> Result<Run<'a>, Stop> {
         let options = Options {
             dry_run: self.dry_run,
             allow_mass_delete: self.allow_mass_delete,
             push_only: self.push_only,
             pull_only: self.pull_only,
+            read_only: false,
             throttle: Throttle::new(self.bwlimit),
             scope: self
                 .paths
@@ -308,6 +319,13 @@ fn introduce(here: &Path, there: &Path) -> Result<(), Error> {
     let (ours, _) = Replica::init(here, &default_name(here, known.as_ref().map(Replica::name)))?;
     let (theirs, _) = Replica::init(there, &default_name(there, Some(ours.name())))?;
     ours.introduce(&theirs)
+}
+
+/// Syncs with one peer for a command that has its own things to say.
+pub fn unannounced(context: &Context<'_>, replica: &Replica, peer: &OsStr) -> Result<Visit, Stop> {
+    let (args, alarm) = (Args { peers: vec![peer.into()], ..Args::default() }, Alarm::set(context, None)?);
+    let run = args.prepare_at(context, replica.path().to_owned(), replica.peers()?, &alarm)?;
+    alarm.guard(context, |timed| run.visit(&context.within(timed), 0, true))
 }
 
 /// Runs `puente sync --peer PEER` as a command of its own, so that a server which holds the replica

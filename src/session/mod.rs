@@ -57,6 +57,8 @@ pub struct Options {
     pub allow_mass_delete: bool,
     /// Takes nothing from the peer.
     pub push_only: bool,
+    /// The peer is trusted only to read, so nothing is taken from it either.
+    pub read_only: bool,
     /// Gives the peer nothing.
     pub pull_only: bool,
     pub throttle: Throttle,
@@ -135,6 +137,7 @@ impl<'a> Party<'a> {
     fn scan(&self, open: &Open, saved: &dyn Fn()) -> Result<Scanned> {
         self.progress.begin(Phase::Scanning);
         let work = self.work()?;
+        work.expire_requests()?;
         let guard = || match open.allow_mass_delete {
             true => Ok(()),
             false => self.rules.guard.check(&self.folder.store.view()?.state),
@@ -187,7 +190,9 @@ pub fn call<E: From<Error>>(
     let party = &Party { rules: &rules, ..*party };
     let connect = || connect().map(|stream| throttle.wrap(stream));
     let drive = |connection: &Connection<'_>, scan: &mut Background<'_, Scanned>| {
-        Sync::new(party, connection, open, !options.push_only).run(scan)
+        Sync::new(party, connection, open, !options.push_only)
+            .with_read_only_peer(options.read_only)
+            .run(scan)
     };
     let (ending, traffic) = party.open(open, connect, |saved| party.scan(open, saved), drive)?;
     let report = with_traffic(sync::finish(party, ending)?, traffic);
@@ -211,7 +216,8 @@ pub fn answer(party: &Party<'_>, read_only: bool, stream: Stream) -> Result<Repo
                     std::thread::scope(|scope| {
                         let mut scan =
                             Background::start(scope, party.progress, |saved| party.scan(open, saved));
-                        Sync::new(party, connection, open, !read_only && !open.pull_only)
+                        Sync::new(party, connection, open, !open.pull_only)
+                            .with_read_only_peer(read_only)
                             .run(&mut scan)
                             .map(Some)
                     })

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Party;
 use super::message::{Open, Purpose};
 use crate::Result;
-use crate::causal::Author;
+use crate::causal::{Author, WriterId};
 use crate::folder::apply::Applied;
 use crate::folder::history::{Occasion, Pruned};
 use crate::folder::scan::Scanned;
@@ -19,11 +19,22 @@ impl Party<'_> {
         self.scan(&Open { allow_mass_delete, ..Open::plain(Purpose::Sync) }, &|| ())
     }
 
+    /// Fetches what this replica keeps or carries, and brings its posts up to date.
     /// Leaves out the problems that the scan has `named`. History is trimmed here, while the peer can
     /// still hear what it had no room for.
-    pub fn apply(&self, supplier: &dyn Supplier, occasion: &Occasion, named: &[Problem]) -> Result<Applied> {
+    pub fn apply(
+        &self,
+        peer: WriterId,
+        supplier: &dyn Supplier,
+        occasion: &Occasion,
+        named: &[Problem],
+    ) -> Result<Applied> {
         let work = self.work()?;
+        work.accept_requests(Some(peer))?;
         let mut applied = work.apply(Some(supplier), occasion)?;
+        work.excuse_requested(&mut applied.problems)?;
+        applied.problems.extend(work.take_on_cargo(peer, supplier)?);
+        work.tend(Some(peer))?;
         work.folder.name_obstacles(&mut applied.problems)?;
         let named: BTreeSet<_> = named.iter().collect();
         applied.problems.retain(|problem| !named.contains(problem) || problem.cause == Cause::Changed);

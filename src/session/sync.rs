@@ -21,7 +21,7 @@ use crate::folder::{Cause, Notice, Phase, random};
 use crate::gossip::Post;
 use crate::ledger::Ledger;
 use crate::store::{Durability, Rows, Table, View};
-use crate::{Error, Result};
+use crate::{Error, Result, carry};
 
 /// A round is repeated if files changed under it. A file that never rests must not keep it going.
 const MAX_ROUNDS: usize = 3;
@@ -31,6 +31,8 @@ pub struct Sync<'a> {
     connection: &'a Connection<'a>,
     open: &'a Open,
     takes: bool,
+    /// Whether the peer is trusted only to read.
+    read_only: bool,
     occasion: Occasion,
     report: Report,
 }
@@ -47,7 +49,11 @@ impl<'a> Sync<'a> {
     pub fn new(party: &'a Party<'a>, connection: &'a Connection<'a>, open: &'a Open, takes: bool) -> Self {
         let (occasion, mut report) = (Occasion::now(party.peer), Report::default());
         report.sync_id = if open.purpose == Purpose::Sync { occasion.id } else { 0 };
-        Self { party, connection, open, takes, occasion, report }
+        Self { party, connection, open, takes, read_only: false, occasion, report }
+    }
+
+    pub fn with_read_only_peer(self, read_only: bool) -> Self {
+        Self { takes: self.takes && !read_only, read_only, ..self }
     }
 
     pub fn run(mut self, scan: &mut Background<'_, Scanned>) -> Result<Ending> {
@@ -62,7 +68,9 @@ impl<'a> Sync<'a> {
                 }
             };
             let (view, scanning) = (Arc::new(self.party.folder.store.view()?), pause.is_some());
-            let applied = !scanning && !view.any(Table::Touched, &[])?;
+            let applied = !scanning
+                && !view.any(Table::Touched, &[])?
+                && !carry::has_cargo_to_fetch(self.party.folder, &view)?;
             let ours = Offer::of(&view.state.ledger, &view.state.author, applied, self.takes && !scanning);
             let ours = Offer { scanning, ..ours };
             self.connection.assign(Task::Serve(view.clone()));
@@ -118,6 +126,9 @@ impl<'a> Sync<'a> {
         if terms.introduces() {
             self.party.folder.store.write(Durability::Now, |txn, state| terms.introduce(txn, state))?;
         }
+        if terms.syncs {
+            carry::note_departure(&self.party.folder.store)?;
+        }
         drop(pause);
         if let Some(push) = terms.push() {
             self.connection.assign(Task::Push(push));
@@ -136,10 +147,16 @@ impl<'a> Sync<'a> {
         if terms.syncs && !terms.is_adoption() && !terms.ours.scanning {
             self.party.progress.enter(Phase::Transferring);
             if self.takes {
-                applied = self.party.apply(self.connection, &self.occasion, &self.report.here.problems)?;
+                applied = self.party.apply(
+                    terms.theirs.writer,
+                    self.connection,
+                    &self.occasion,
+                    &self.report.here.problems,
+                )?;
             } else {
                 // What is pending stays so. Looking at it forgets the positions that need nothing.
-                self.party.work()?.pending()?;
+                let work = self.party.work()?;
+                work.pending().and_then(|_| work.tend(Some(terms.theirs.writer)))?;
             }
         }
         let any = |causes: &[Cause]| applied.problems.iter().any(|problem| causes.contains(&problem.cause));
@@ -174,14 +191,14 @@ impl<'a> Sync<'a> {
         Ok(posts)
     }
 
-    /// A peer that nothing is taken from could claim any writer's id, so it must not pass for a member.
+    /// A read-only peer could claim any writer's id, so it must not pass for a member.
     fn hear(&self, terms: Terms<'_>, posts: &[Post]) -> Result<()> {
         if posts.is_empty() || !terms.syncs {
             return Ok(());
         }
         let peer = terms.theirs.writer;
         self.party.folder.store.write(Durability::Later, |txn, state| {
-            let believed = self.takes || !state.ledger.members.0.contains_key(&peer);
+            let believed = !self.read_only || !state.ledger.members.0.contains_key(&peer);
             hearsay::hear_own(txn, &mut state.ledger.gossip, peer, if believed { posts } else { &[] })
         })
     }
