@@ -150,7 +150,7 @@ impl Planner<'_> {
     }
 
     fn source(&mut self, dir: &RelPath, name: &Name, content: Content) -> Result<Option<Source>> {
-        let record = self.finder.find(self.view, dir, name)?;
+        let record = self.finder.find(self.view, dir, name)?.filter(|record| !record.is_ignored());
         let mut places = record.iter().flat_map(|record| record.places());
         Ok(places.find(|(_, shown)| shown.value().content() == Some(content)).map(|(copy, shown)| Source {
             path: dir.join(name),
