@@ -39,3 +39,9 @@ fuzz target seconds="600":
 bench-peers tree *options:
     cargo build --release
     python3 -B benches/peers/compare.py "$@"
+
+# Time Puente against rsync over the same ssh, and TCP against QUIC. Needs root.
+[positional-arguments]
+bench-paths tree *options:
+    cargo build --release
+    python3 -B benches/peers/paths.py "$@"

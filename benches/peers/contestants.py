@@ -41,6 +41,21 @@ def ssh_options(sender: Machine, receiver: Machine) -> str:
     return f"-F {settings}"
 
 
+def puente_ssh(sender: Machine, receiver: Machine) -> list[object]:
+    options = ["--ssh-command", f"ssh {ssh_options(sender, receiver)}", "--remote-path", PUENTE]
+    sender.sh(PUENTE, "-C", sender.data, "sync", "--peer", f"{receiver.ip}:{receiver.data}", "--init", *options)
+    return [PUENTE, "-C", sender.data, "sync"]
+
+
+def puente_tcp(sender: Machine, receiver: Machine) -> list[object]:
+    """UDP is dropped, and the sender has learnt that from one sync of nothing."""
+    receiver.sh("nft", "add table ip wall; add chain ip wall input { type filter hook input priority 0; }")
+    receiver.sh("nft", "add rule ip wall input meta l4proto udp drop")
+    command = puente(sender, receiver)
+    sender.sh(*command)
+    return command
+
+
 def rsync(sender: Machine, receiver: Machine) -> list[object]:
     shell = f"--rsh=ssh {ssh_options(sender, receiver)}"
     return ["rsync", "--archive", "--delete", shell, f"{sender.data}/", f"{receiver.ip}:{receiver.data}"]
@@ -54,6 +69,8 @@ def unison(sender: Machine, receiver: Machine) -> list[object]:
 
 CONTESTANTS: dict[str, Callable[[Machine, Machine], list[object]]] = {
     "puente": puente,
+    "puente-ssh": puente_ssh,
+    "puente-tcp": puente_tcp,
     "rsync": rsync,
     "unison": unison,
 }
