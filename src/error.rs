@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::bundle::BundleError;
 use crate::dag::{Invalid, printable};
 use crate::replica::identity::IdentityError;
+use crate::replica::peers::Unwelcome;
 use crate::transport::TransportError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -60,6 +61,15 @@ pub enum Error {
     PeerFailed(String),
     #[error("{deleted} of the {of} files of replica {replica} are gone; nothing was deleted")]
     MassDelete { replica: String, deleted: u64, of: u64 },
+    #[error("{0}; nothing was changed")]
+    Unwelcome(Unwelcome),
+    /// The peer's word for [`Self::Unwelcome`].
+    #[error("the peer refused this replica: {0}")]
+    Refused(String),
+    #[error("the {name} hook {reason}")]
+    Hook { name: &'static str, reason: String },
+    #[error("another user could change the hooks in {}, so nothing was run or synced", shown(.0))]
+    UnsafeHooks(PathBuf),
     #[error("stopped before the work was done; what had arrived is kept")]
     Cancelled,
 }

@@ -9,6 +9,7 @@ pub mod cli;
 pub mod daemon;
 pub mod dag;
 pub mod error;
+pub mod exchange;
 pub mod folder;
 pub mod gossip;
 pub mod ledger;

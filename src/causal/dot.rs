@@ -15,6 +15,13 @@ pub const MAX_HEADS: usize = 8192;
 pub struct WriterId(pub u64);
 cbor_struct!(WriterId(_));
 
+impl WriterId {
+    /// Reads what `Display` writes.
+    pub fn from_hex(text: &str) -> Option<Self> {
+        u64::from_str_radix(text, 16).ok().map(Self)
+    }
+}
+
 impl fmt::Display for WriterId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)

@@ -8,6 +8,7 @@ use crate::Error;
 use crate::daemon::{Access, Control};
 use crate::error::shown;
 use crate::replica::Held;
+use crate::replica::peers::Unwelcome;
 
 /// Where several apply, the greatest counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,7 +107,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let exit = match &error {
             Error::MassDelete { .. } => Exit::Guarded,
-            Error::Disconnected(_) => Exit::Unreachable,
+            Error::Disconnected(_) | Error::Refused(_) => Exit::Unreachable,
             Error::Cancelled => Exit::Incomplete,
             Error::Transport(error) if error.is_unreachable() => Exit::Unreachable,
             Error::Bundle(error) if error.is_unreachable() => Exit::Unreachable,
@@ -149,6 +150,18 @@ fn hint(error: &Error) -> Option<String> {
             "on the peer, run `puente peer add NAME ID` with the id that `puente id` prints here"
         }
         Error::Disconnected(_) | Error::Cancelled => "run the command again; it goes on where it stopped",
+        Error::Unwelcome(Unwelcome::Disabled(_)) => "`puente peer enable NAME` lets it sync again",
+        Error::Unwelcome(Unwelcome::Revoked) => {
+            "if that replica is in good hands, run `puente id --new` there, and pair with it again"
+        }
+        Error::Refused(_) => "`puente peer list` on the peer shows how it regards this replica",
+        Error::Hook { name: "before", .. } => {
+            "nothing was synced; correct it under [hooks] in .puente/config.toml"
+        }
+        Error::Hook { .. } => "the changes are made, and the next sync gives it the same paths again",
+        Error::UnsafeHooks(_) => {
+            "run as the folder's owner; or let this user own .puente and that file, and nobody else write to them"
+        }
         Error::PeerFailed(_) => "put that right on the peer, and run the command again",
         Error::MassDelete { .. } => {
             "if that was meant, run `puente sync --allow-mass-delete`; \

@@ -5,12 +5,12 @@ use serde_json::json;
 use super::{Context, Exit, Failure, Outcome, Stop, text};
 use crate::replica::Replica;
 
-/// Print this replica's public id, or give a clone its own
+/// Print this replica's public id, or give it a new one
 ///
 /// The id is all that a peer needs to trust this replica, with `puente peer add`. It is no secret.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Make this copy of a replica a replica of its own, with a new id; it keeps its files, history and peers
+    /// Take a new id, as a clone or a replica whose key is revoked must; it keeps its files, history and peers
     #[arg(long)]
     new: bool,
     /// What to call it from now on [default: its name so far]
@@ -34,7 +34,8 @@ impl Args {
         if self.new {
             context.console.err(format!(
                 "notice: {name} has a new id. Directories on this machine sync with it as before. On each \
-                 network peer, run `puente peer add NAME {id}` with a NAME that is free there"
+                 network peer, run `puente peer set-id NAME {id}`; or if the old id is still in use, \
+                 `puente peer add NAME {id}` with a NAME that is free there"
             ));
         }
         Ok(Exit::Done)

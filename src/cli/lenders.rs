@@ -24,8 +24,9 @@ impl<'a> Lenders<'a> {
     /// unless it is named.
     pub fn new(context: &'a Context<'a>, replica: &Replica, given: &[OsString]) -> Result<Self, Failure> {
         let peers = replica.peers()?;
-        let listed =
-            peers.iter().filter(|peer| given.is_empty() && peer.location.is_some() && !peer.read_only);
+        let listed = peers
+            .iter()
+            .filter(|peer| given.is_empty() && peer.location.is_some() && !peer.read_only && !peer.disabled);
         let routes = given
             .iter()
             .map(|word| Route::resolve(context, &peers, word))

@@ -9,8 +9,9 @@ use tempfile::TempDir;
 use super::route::Route;
 use super::ssh::Intent;
 use super::{Context, Failure, Stop};
-use crate::daemon::{self, Access, Control};
+use crate::daemon::{Access, Control};
 use crate::error::{Doing, shown};
+use crate::exchange::{self, Other};
 use crate::folder::supply::Supplier;
 use crate::folder::{Folder, Progress, Rules, Work, joined};
 use crate::ledger::Tree;
@@ -176,6 +177,7 @@ impl Meeting {
 
     fn new(here: Near, there: Far, id: Option<PublicId>, name: String) -> Result<Self> {
         let peers = here.replica().map(Replica::peers).transpose()?.unwrap_or_default();
+        id.iter().try_for_each(|&id| peers.check_welcome(id))?;
         let peer = match id.and_then(|id| peers.with_id(id)) {
             Some(peer) => {
                 Counterpart { name: peer.name.clone(), id, listed: true, read_only: peer.read_only }
@@ -197,24 +199,21 @@ impl Meeting {
     }
 
     pub fn sync(self, context: &Context<'_>, options: Options) -> Result<Report, Failure> {
-        let Self { here, there, peer, .. } = self;
-        let rules = here.rules()?;
-        let party =
-            Party { folder: here.folder(), rules: &rules, progress: context.progress, peer: &peer.name };
+        let (Self { here, there, peer, .. }, progress) = (self, context.progress);
         if options.pull_only && peer.read_only {
             return Err(Failure::new("it is read-only here, so there is nothing to pull from it")
                 .hint("to take its changes, run `puente peer add` again, without --read-only"));
         }
-        let options = Options { read_only: peer.read_only, ..options };
-        let held = match &here {
-            Near::Replica(held) if !options.dry_run => Some(held),
-            _ => None,
-        };
-        held.inspect(|held| held.review_addresses());
-        let outcome =
-            there.converse(&here, context.progress, |connect| session::call(&party, options, connect));
-        held.inspect(|held| held.review_addresses());
-        outcome
+        there.converse(&here, progress, |connect| match &here {
+            Near::Replica(held) => {
+                exchange::call(held, Other::new(peer.id, &peer.name), options, progress, connect)
+            }
+            Near::Plain(folder) => session::call(
+                &Party { folder, rules: &Rules::default(), progress, peer: &peer.name },
+                options,
+                connect,
+            ),
+        })
     }
 
     /// The other side stays within reach while `then` runs.
@@ -303,7 +302,7 @@ fn answer_in_process<T>(
     thread::scope(|scope| {
         let answering = scope.spawn(move || match (&there, caller.replica()) {
             (Near::Replica(held), Some(caller)) => {
-                daemon::answer(held, caller.id(), caller.name(), progress, theirs)
+                exchange::answer(held, Other::new(Some(caller.id()), caller.name()), progress, theirs)
             }
             _ => {
                 let party =

@@ -1,10 +1,13 @@
 //! `puente status`
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::text::{self, count, grouped, local_time};
 use super::transit::Transit;
-use super::{Context, Outcome, gc, peer};
+use super::{Context, Outcome, gc, peer, probe};
 use crate::Result;
 use crate::causal::{Commit, Commits};
 use crate::dag::{RelPath, printable};
@@ -15,7 +18,8 @@ use crate::folder::gc::{Holdout, holdouts};
 use crate::folder::pending::Pending;
 use crate::ledger::Ledger;
 use crate::replica::Replica;
-use crate::replica::contact::{Contact, Contacts};
+use crate::replica::contact::{Contact, Contacts, Lead};
+use crate::replica::identity::PublicId;
 use crate::replica::peers::{Peer, Peers};
 
 /// Show what this replica holds, and when it last synced
@@ -24,6 +28,12 @@ use crate::replica::peers::{Peer, Peers};
 /// hashes and the version vector.
 #[derive(clap::Args)]
 pub struct Args {
+    /// Be a monitoring probe: print one line, and exit with 0 only if nothing needs attention
+    #[arg(long)]
+    check: bool,
+    /// How old each peer's last success may be, such as 2h or 8d [default: its last sync must have worked]
+    #[arg(long, value_name = "TIME", requires = "check", value_parser = text::duration)]
+    max_age: Option<Duration>,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -43,10 +53,14 @@ struct Status {
     transit: Transit,
     peers: Peers,
     contacts: Contacts,
+    leads: BTreeMap<PublicId, Lead>,
 }
 
 impl Args {
     pub fn run(self, context: &Context<'_>) -> Outcome {
+        if self.check {
+            return probe::run(context, self.max_age, self.json);
+        }
         let held = context.hold(&context.replica()?)?;
         let (status, exit) =
             context.after_scan(&held, |work| Status::of(&held.replica, work, context.verbose > 0))?;
@@ -74,10 +88,18 @@ impl Status {
         };
         let with_ids =
             |it: Pending| Ok(if verbose { awaited(&it.path)? } else { Vec::new() }).map(|ids| (it, ids));
-        let (pending, holdouts) =
+        let (pending, holdouts): (Vec<_>, _) =
             (pending.into_iter().map(with_ids).collect::<Result<_>>()?, holdouts(&view)?);
         let (peers, contacts) = (replica.peers()?, replica.contacts()?);
         let selection = work.selection()?;
+        let mut leads = BTreeMap::new();
+        for (id, contact) in &contacts {
+            // The ledger is merged whole, so after a sync that was cut short only the disk is behind.
+            let is_owed = contact.last_error.is_some() && !pending.is_empty();
+            leads.extend(
+                contact.lead(&view)?.map(|lead| (*id, Lead { ahead: lead.ahead || is_owed, ..lead })),
+            );
+        }
         Ok(Self {
             conflicts: selection.count_conflicts(&view, &view.state.ledger)?,
             elsewhere: selection.count_unwanted(&view)?,
@@ -89,6 +111,7 @@ impl Status {
             transit: Transit::of(replica, work)?,
             peers,
             contacts,
+            leads,
         })
     }
 
@@ -107,10 +130,17 @@ impl Status {
             "tombstones": tally.tombstones,
             "waiting_for": gc::holdouts_to_json(&self.holdouts),
             "vector": self.heads.iter().map(head).collect::<Value>(),
-            "peers": self.peers.iter().map(|peer| peer::to_json(peer, &self.contacts)).collect::<Value>(),
+            "peers": self.peers.iter().map(|peer| self.peer_json(peer)).collect::<Value>(),
         });
         self.transit.add_to(&mut status);
         text::with_path(status, "path", text::bytes_of(self.replica.path()))
+    }
+
+    fn peer_json(&self, peer: &Peer) -> Value {
+        let (mut entry, lead) = (peer::to_json(peer, &self.contacts), self.leads.get(&peer.id));
+        entry["ahead"] = lead.map(|lead| lead.ahead).into();
+        entry["behind"] = lead.map(|lead| lead.behind).into();
+        entry
     }
 
     fn lines(&self, verbose: bool) -> Vec<String> {
@@ -153,8 +183,14 @@ impl Status {
             self.contacts.get(&peer.id).cloned().unwrap_or_default();
         let mut facts =
             vec![last_success.map_or("never synced".into(), |time| format!("synced {}", local_time(time)))];
+        facts.extend(self.leads.get(&peer.id).map(|lead| match (lead.ahead, lead.behind) {
+            (false, false) => "in step".into(),
+            (true, false) => "ahead of us".into(),
+            (false, true) => "behind us".into(),
+            (true, true) => "both ahead of us and behind".into(),
+        }));
         facts.extend(peer.location.as_ref().map(|location| format!("at {}", peer::describe(location))));
-        facts.extend(peer.read_only.then(|| "read-only".into()));
+        facts.extend(peer::marks(peer));
         let failed = last_error.map(|error| {
             [
                 String::new(),

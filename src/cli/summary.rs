@@ -112,7 +112,13 @@ impl Visit {
 }
 
 /// Prints the problems that still stand and what concerns all peers, and returns the exit code.
-pub fn conclude(context: &Context<'_>, visits: &[&Visit], dry_run: bool, json: bool) -> Exit {
+pub fn conclude(
+    context: &Context<'_>,
+    visits: &[&Visit],
+    hook: Option<&Failure>,
+    dry_run: bool,
+    json: bool,
+) -> Exit {
     let (mut told, mut conflicts) = (BTreeSet::new(), 0);
     for (visit, report) in visits.iter().filter_map(|visit| Some((visit, visit.outcome.as_ref().ok()?))) {
         let untold = Vec::from_iter(report.here.problems.iter().filter(|&it| told.insert(it)).cloned());
@@ -123,8 +129,12 @@ pub fn conclude(context: &Context<'_>, visits: &[&Visit], dry_run: bool, json: b
     }
     if json {
         let peers: Value = visits.iter().map(|visit| visit.to_json()).collect();
-        context.console.json(&json!({ "peers": peers, "conflicts": conflicts, "dry_run": dry_run }));
+        let hook_error = hook.map(|failure| &failure.message);
+        context.console.json(
+            &json!({ "peers": peers, "conflicts": conflicts, "dry_run": dry_run, "hook_error": hook_error }),
+        );
     }
+    let hook = hook.map(|failure| failure.report(context.console));
     match conflicts {
         0 => {}
         some if dry_run => context.console.err(format!("There would be {}.", count(some, "conflict"))),
@@ -133,7 +143,7 @@ pub fn conclude(context: &Context<'_>, visits: &[&Visit], dry_run: bool, json: b
             count(some, "conflict")
         )),
     }
-    visits.iter().map(|visit| visit.exit()).fold(Exit::differs_if(conflicts > 0), Exit::max)
+    visits.iter().map(|visit| visit.exit()).chain(hook).fold(Exit::differs_if(conflicts > 0), Exit::max)
 }
 
 /// Names each path of `--path` that no side has. A peer that failed may have it.

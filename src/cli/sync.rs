@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
@@ -15,12 +16,13 @@ use super::summary::{self, Visit};
 use super::tour::{self, Errands};
 use super::{Cli, Context, Exit, Failure, Outcome, Stop, naming, text};
 use crate::Error;
-use crate::daemon::shortfall;
+use crate::daemon::Control;
 use crate::error::shown;
+use crate::exchange::{self, Hooked};
 use crate::folder::Progress;
 use crate::replica::peers::Peers;
 use crate::replica::{Replica, check_apart, default_name, real_path};
-use crate::session::{LEAST_RATE, Options, Report, Throttle};
+use crate::session::{LEAST_RATE, Options, Throttle};
 use crate::transport::callable;
 
 /// Sync both ways with peers, once
@@ -90,6 +92,10 @@ struct Run<'a> {
     peers: Peers,
     errands: Vec<Errand>,
     options: Options,
+    /// How the hook before went. It runs once, when the first peer's turn has come.
+    prepared: OnceLock<Result<(), Failure>>,
+    /// The first failure of a hook after.
+    untold: OnceLock<Failure>,
 }
 
 impl Args {
@@ -112,7 +118,7 @@ impl Args {
             Ok(replica) => {
                 context.within(timed).defer_to_server(&replica)?;
                 // A mistake in the settings is reported once, and not for each peer.
-                replica.rules()?;
+                replica.hooks()?;
                 (replica.path().to_owned(), replica.peers()?)
             }
             Err(_) if self.init && Replica::discover(&context.start)?.is_none() => {
@@ -143,7 +149,16 @@ impl Args {
                 .map(|it| naming::beneath(context, &here, it))
                 .collect::<Result<_, _>>()?,
         };
-        Ok(Run { args: self, alarm, errands: self.errands(context, &peers)?, here, peers, options })
+        Ok(Run {
+            args: self,
+            alarm,
+            errands: self.errands(context, &peers)?,
+            here,
+            peers,
+            options,
+            prepared: OnceLock::new(),
+            untold: OnceLock::new(),
+        })
     }
 
     fn errands(&self, context: &Context<'_>, peers: &Peers) -> Result<Vec<Errand>, Failure> {
@@ -152,12 +167,19 @@ impl Args {
             route: Route::resolve(context, peers, word),
         });
         let errands: Vec<_> = if self.peers.is_empty() {
-            let wanted = peers.iter().filter(|peer| !(self.pull_only && peer.read_only));
+            let wanted = peers.iter().filter(|peer| !(peer.disabled || self.pull_only && peer.read_only));
             let listed = callable(&context.replica()?, wanted).into_iter();
             listed.map(|peer| Errand { label: peer.name.clone(), route: Ok(Route::to(peer)) }).collect()
         } else {
             given.collect()
         };
+        if errands.is_empty() && peers.iter().any(|peer| peer.location.is_some()) {
+            let why = if self.pull_only { "disabled or read-only" } else { "disabled" };
+            return Err(Failure::new(format!(
+                "every peer that has an address is {why}, so there is nobody to sync with"
+            ))
+            .hint("`puente peer list` shows them, and `puente peer enable NAME` brings one back"));
+        }
         if errands.is_empty() {
             return Err(Failure::new("no peer has an address, so there is nobody to sync with").hint(
                 "name a directory with --peer DIR --init, or pair with `puente invite` and `puente join`",
@@ -192,7 +214,9 @@ impl Errands for Run<'_> {
         visit.announce(context, self.args.dry_run, self.args.json, again);
     }
 
-    fn lull(&self, _context: &Context<'_>) {}
+    fn lull(&self, context: &Context<'_>) {
+        self.tell_hooks(context);
+    }
 
     /// A thread that waits for a dead disk cannot be stopped. A server's client gives up by itself.
     fn stuck(&self, context: &Context<'_>, visits: &[Option<Visit>]) {
@@ -208,7 +232,24 @@ impl Errands for Run<'_> {
 impl Run<'_> {
     fn run(&self, context: &Context<'_>, timed: &Progress) -> Outcome {
         let visits = tour::run(context, timed, self)?;
+        self.tell_hooks(context);
         Ok(self.conclude(context, &visits))
+    }
+
+    /// Gives `run` the hooks of this replica, unless this is a dry run or there is no replica yet.
+    fn with_hooks(&self, run: impl FnOnce(&Hooked<'_>) -> Result<(), Error>) -> Result<(), Failure> {
+        let Some(replica) = Replica::find(&self.here)?.filter(|_| !self.args.dry_run) else { return Ok(()) };
+        let peers = Vec::from_iter(self.errands.iter().map(|errand| errand.label.as_str())).join(" ");
+        Ok(run(&Hooked::new(&replica, &peers)?)?)
+    }
+
+    /// This is not held to `--timeout`, or a run that always times out would never tell of its changes.
+    fn tell_hooks(&self, context: &Context<'_>) {
+        if self.untold.get().is_none()
+            && let Err(failure) = self.with_hooks(|hooks| hooks.after(context.progress))
+        {
+            self.untold.get_or_init(|| failure);
+        }
     }
 
     fn conclude(&self, context: &Context<'_>, visits: &[Option<Visit>]) -> Exit {
@@ -220,29 +261,56 @@ impl Run<'_> {
         let visits =
             visits.iter().zip(&missed).filter_map(|(visit, missed)| visit.as_ref().or(missed.as_ref()));
         let visits = Vec::from_iter(visits);
-        let exit = summary::conclude(context, &visits, self.args.dry_run, self.args.json);
+        let untold = self.untold.get().filter(|_| context.progress.check().is_ok());
+        let exit = summary::conclude(context, &visits, untold, self.args.dry_run, self.args.json);
         exit.max(summary::report_unknown(context, &visits, &self.options.scope))
     }
 
     fn attempt(&self, context: &Context<'_>, errand: &Errand) -> Result<Visit, Stop> {
-        let met = errand.route.clone().map_err(Stop::from).and_then(|route| self.meet(context, route));
-        let started = Instant::now();
-        let (peer, id, outcome) = match met {
-            Ok(meeting) => {
-                let Counterpart { name, id, .. } = meeting.peer.clone();
-                (name, id, meeting.sync(context, self.options.clone()))
+        let (mut peer, mut id) = (errand.label.clone(), self.peers.named(&errand.label).map(|peer| peer.id));
+        let mut started = Instant::now();
+        let synced = errand.route.clone().map_err(Stop::from).and_then(|route| {
+            self.prepared.get_or_init(|| self.with_hooks(|hooks| hooks.before(context.progress))).clone()?;
+            let far = self.hooked_directory(context, &route)?;
+            let sync = || {
+                let meeting = self.meet(context, route)?;
+                (Counterpart { name: peer, id, .. }, started) = (meeting.peer.clone(), Instant::now());
+                Ok(meeting.sync(context, self.options.clone())?)
+            };
+            match far {
+                Some((far, here)) => exchange::hooked(&far, here.name(), context.progress, sync),
+                None => sync(),
             }
-            Err(Stop::Failed(failure)) => {
-                (errand.label.clone(), self.peers.named(&errand.label).map(|peer| peer.id), Err(failure))
-            }
+        });
+        let outcome = match synced {
+            Ok(report) => Ok(report),
+            Err(Stop::Failed(failure)) => Err(self.explained(failure)),
             Err(served) => return Err(served),
         };
-        let outcome = outcome.map_err(|failure| self.explained(failure));
-        if let (false, Some(id), Ok(replica)) = (self.args.dry_run, id, Replica::at(&self.here)) {
-            let writer = outcome.as_ref().ok().and_then(|report| report.writer_there);
-            replica.note_contact(id, writer, what_went_wrong(&outcome));
+        if let (false, Err(failure), Ok(replica)) = (self.args.dry_run, &outcome, Replica::at(&self.here)) {
+            exchange::note_failure(&replica, id, &failure.message);
         }
         Ok(Visit { peer, outcome, elapsed: started.elapsed() })
+    }
+
+    /// The replica at the end of `route`, and ours, if it falls to this process to run its hooks. A server
+    /// runs its own, and a disk that someone else prepared gets to run nothing.
+    fn hooked_directory(
+        &self,
+        context: &Context<'_>,
+        route: &Route,
+    ) -> Result<Option<(Replica, Replica)>, Error> {
+        let (Route::Directory(there), false) = (route, self.args.dry_run) else { return Ok(None) };
+        let Some((far, here)) = Replica::find(there)?.zip(Replica::find(&self.here)?) else {
+            return Ok(None);
+        };
+        let has_hooks = far.hooks().map_or(true, |hooks| hooks.named().next().is_some());
+        if !has_hooks || far.path() == here.path() || far.identity().is_err() {
+            return Ok(None);
+        }
+        let probed = far.clone();
+        let server = context.progress.unless_cancelled(move || Control::connect(&probed))??;
+        Ok(server.is_none().then_some((far, here)))
     }
 
     /// Says why, if it was `--timeout` that stopped the work.
@@ -293,10 +361,6 @@ fn gave_way() -> Failure {
         .exit(Exit::Incomplete)
 }
 
-fn what_went_wrong(outcome: &Result<Report, Failure>) -> Option<String> {
-    outcome.as_ref().map_or_else(|failure| Some(failure.message.clone()), shortfall)
-}
-
 /// Refuses a directory that is a stranger: that is what an unmounted disk or a mistyped path looks like.
 fn meet_known(context: &Context<'_>, here: &Path, there: &Path) -> Result<Meeting, Stop> {
     let Some(theirs) = Replica::find(there)? else {
@@ -325,7 +389,11 @@ fn introduce(here: &Path, there: &Path) -> Result<(), Error> {
 pub fn unannounced(context: &Context<'_>, replica: &Replica, peer: &OsStr) -> Result<Visit, Stop> {
     let (args, alarm) = (Args { peers: vec![peer.into()], ..Args::default() }, Alarm::set(context, None)?);
     let run = args.prepare_at(context, replica.path().to_owned(), replica.peers()?, &alarm)?;
-    alarm.guard(context, |timed| run.visit(&context.within(timed), 0, true))
+    alarm.guard(context, |timed| {
+        let visit = run.visit(&context.within(timed), 0, true)?;
+        run.tell_hooks(context);
+        run.untold.get().map_or(Ok(visit), |failure| Err(failure.clone().into()))
+    })
 }
 
 /// Runs `puente sync --peer PEER` as a command of its own, so that a server which holds the replica

@@ -4,13 +4,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use jiff::{Span, SpanRelativeTo, Timestamp};
 use serde_json::{Map, Value};
 
 use crate::causal::is_replica_name;
 use crate::ledger;
-use crate::replica::NAME_RULE;
+use crate::replica::{NAME_RULE, parse_duration};
 
 /// `1 file`, `12,345 files`.
 pub fn count(number: u64, noun: &str) -> String {
@@ -71,9 +71,7 @@ pub fn name(text: &str) -> Result<String, &'static str> {
 
 /// Parses a length of time.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let duration = duration.ok().filter(|duration| duration.is_positive());
-    duration.map(|duration| duration.unsigned_abs()).ok_or("expected a time such as 30s, 10m, 2h or 7d")
+    parse_duration(text).ok_or("expected a time such as 30s, 10m, 2h or 7d")
 }
 
 #[cfg(test)]

@@ -1,64 +1,27 @@
 //! What the server does for each caller, over the network or through a control socket.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use super::claim::hold_soon;
 use super::control::{Client, Greeting, Request};
 use super::served::Served;
-use super::{Access, Daemon, claim, pairing};
+use super::{Daemon, pairing};
 use crate::dag::printable;
+use crate::exchange::{self, Other};
 use crate::folder::{Problem, Progress};
 use crate::replica::Held;
 use crate::replica::identity::PublicId;
 use crate::session::stream::Stream;
-use crate::session::{self, Party, Report};
+use crate::session::{self, Report};
 use crate::transport::ssh::message::Card;
 use crate::transport::{Incoming, Purpose, pipe};
 use crate::{Error, Result};
 
-/// How long a session waits to reopen a folder. Whoever has the lock may be waiting for the caller's
-/// own server, so this must end.
-const REOPEN_PATIENCE: Duration = Duration::from_secs(5);
-
-/// Answers one session of the replica `id`, which is `name` unless the peer list says otherwise.
-/// The settings and the peer list count as they are now.
+/// Answers one session for a replica that this process serves. The caller is `name` unless the peer list
+/// says otherwise.
 pub fn answer(held: &Held, id: PublicId, name: &str, progress: &Progress, stream: Stream) -> Result<Report> {
-    answer_as(held, id, name, false, progress, stream)
-}
-
-/// Like [`answer`], for a caller that may be `read_only` whatever the peer list says.
-pub(super) fn answer_as(
-    held: &Held,
-    id: PublicId,
-    name: &str,
-    read_only: bool,
-    progress: &Progress,
-    stream: Stream,
-) -> Result<Report> {
-    let (rules, peers) = match held.replica.rules().and_then(|rules| Ok((rules, held.replica.peers()?))) {
-        Ok(settings) => settings,
-        Err(error) => return Err(refuse(stream, progress, error)),
-    };
-    let peer = peers.with_id(id);
-    let party =
-        Party { folder: &held.folder, rules: &rules, progress, peer: peer.map_or(name, |peer| &peer.name) };
-    held.review_addresses();
-    let outcome = session::answer(&party, read_only || peer.is_some_and(|peer| peer.read_only), stream);
-    held.review_addresses();
-    match &outcome {
-        Ok(Report { sync_id: 0, .. }) => {}
-        Ok(report) => held.replica.note_contact(id, report.writer_there, shortfall(report)),
-        Err(error) => held.replica.note_contact(id, None, Some(error.to_string())),
-    }
-    outcome
-}
-
-/// Why a sync that ran to its end was no success. Conflicts do not count: they were synced.
-pub fn shortfall(report: &Report) -> Option<String> {
-    match report.here.problems.iter().chain(&report.there.problems).next() {
-        Some(Problem { path, cause }) => Some(format!("not every path was synced; {path}: {cause}")),
-        None => report.refused.then(|| "the peer takes no changes from this replica".into()),
-    }
+    exchange::attend(&held.replica, || Ok(held), Other::new(Some(id), name), progress, stream)
 }
 
 fn refuse(stream: Stream, progress: &Progress, error: Error) -> Error {
@@ -88,22 +51,11 @@ impl Daemon {
             }
             (Purpose::Sync, (Some(name), read)) => {
                 let stream = incoming.admit();
-                log(&name, || match read.and_then(|()| self.hold(served, progress)) {
+                log(&name, || match read.and_then(|()| hold_soon(&served.replica, Some(self), progress)) {
                     Ok(held) => answer(&held, id, &name, progress, stream),
                     Err(error) => Err(refuse(stream, progress, error)),
                 });
             }
-        }
-    }
-
-    fn hold(self: &Arc<Self>, served: &Served, progress: &Progress) -> Result<Arc<Held>> {
-        let (path, deadline) = (served.replica.path(), Instant::now() + REOPEN_PATIENCE);
-        let on_wait = |_: &_| {
-            if Instant::now() < deadline { progress.check() } else { Err(Error::Locked(path.into())) }
-        };
-        match claim([&served.replica], Some(self), on_wait)? {
-            [Access::Held(held)] => Ok(held),
-            [Access::Served(_)] => Err(Error::Locked(path.into())),
         }
     }
 
@@ -124,7 +76,8 @@ impl Daemon {
                 let _span =
                     tracing::info_span!("session", replica = %held.replica.name(), from = "ssh").entered();
                 let name = printable(name.as_bytes());
-                log(&name, || answer_as(&held, id, &name, read_only, progress, stream));
+                let caller = Other { read_only, ..Other::new(Some(id), &name) };
+                log(&name, || exchange::attend(&held.replica, || Ok(&*held), caller, progress, stream));
             }
             Ok(Request::Run(invocation)) if client.may_command() => {
                 // The command finds its replica anew, and may have to reopen it.

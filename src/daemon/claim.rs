@@ -2,17 +2,21 @@
 
 use std::sync::{Arc, Weak};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::Daemon;
 use super::control::Control;
-use crate::Result;
+use crate::folder::Progress;
 use crate::replica::{Held, Lock, Replica};
+use crate::{Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+/// How long an answer waits for its replica. Whoever has the lock may be waiting for the caller's own, so
+/// this must end.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The replicas that this process holds and does not serve. Its threads share them, as a server's do.
 static OPEN: Mutex<Vec<Weak<Held>>> = Mutex::new(Vec::new());
@@ -64,6 +68,23 @@ pub fn claim<const N: usize>(
         on_wait(busy)?;
         thread::sleep(pause);
         pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+/// Claims a replica for a session whose caller is waiting.
+pub(super) fn hold_soon(
+    replica: &Replica,
+    within: Option<&Arc<Daemon>>,
+    progress: &Progress,
+) -> Result<Arc<Held>> {
+    let (locked, deadline) = (|| Error::Locked(replica.path().into()), Instant::now() + ANSWER_PATIENCE);
+    match claim(
+        [replica],
+        within,
+        |_| if Instant::now() < deadline { progress.check() } else { Err(locked()) },
+    )? {
+        [Access::Held(held)] => Ok(held),
+        [Access::Served(_)] => Err(locked()),
     }
 }
 

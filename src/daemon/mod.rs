@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub use answer::{answer, shortfall};
+pub use answer::answer;
 pub use claim::{Access, claim};
 pub use control::{Control, Invocation};
 pub use pairing::redeem;

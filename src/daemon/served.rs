@@ -10,7 +10,7 @@ use crate::error::shown;
 use crate::replica::identity::PublicId;
 use crate::replica::peers::Peers;
 use crate::replica::{Held, Replica};
-use crate::{Error, Result};
+use crate::{Error, Result, exchange};
 
 pub(super) struct Served {
     /// As it was when the server started. Its key is the one that the listener has.
@@ -34,12 +34,19 @@ impl Served {
     /// read last says who may be told why.
     pub fn recognise(&self, id: PublicId) -> (Option<String>, Result<()>) {
         let read = self.read_peers();
-        (self.last_read.lock().with_id(id).map(|peer| peer.name.clone()), read)
+        let peers = self.last_read.lock();
+        // A revoked one is told so, lest its owner be advised to have it trusted again.
+        let revoked = || {
+            peers.revocation(id).map(|it| it.was.as_ref().map_or(id.to_string(), |peer| peer.name.clone()))
+        };
+        (peers.with_id(id).map(|peer| peer.name.clone()).or_else(revoked), read)
     }
 
     pub fn read_peers(&self) -> Result<()> {
         let mut peers = self.last_read.lock();
-        self.in_place().and_then(|replica| replica.peers()).map(|current| *peers = current)
+        *peers = self.in_place()?.peers()?;
+        exchange::dismiss(&self.replica, &peers);
+        Ok(())
     }
 
     /// The replica that is at the served path now.

@@ -8,10 +8,11 @@ use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
-use super::answer::answer_as;
+use super::claim::hold_soon;
 use super::{Access, claim};
 use crate::causal::is_replica_name;
 use crate::error::{Doing, shown};
+use crate::exchange::{self, Other};
 use crate::folder::{Folder, Progress, Rules};
 use crate::replica::identity::PublicId;
 use crate::replica::{Replica, default_name, real_path, secret_dirs};
@@ -65,7 +66,13 @@ impl Login {
                 control.hand_over(caller, self.read_only, pipes).map_err(Error::Disconnected)
             }
             Site::Replica(Access::Held(held), Card { id, name }) => {
-                answer_as(&held, id, &name, self.read_only, progress, stream).map(drop)
+                let replica = held.replica.clone();
+                // A hook before the sync may run `puente` itself.
+                let kept =
+                    Some(held).filter(|_| replica.hooks().is_ok_and(|hooks| hooks.before.0.is_empty()));
+                let hold = || kept.map_or_else(|| hold_soon(&replica, None, progress), Ok);
+                let caller = Other { read_only: self.read_only, ..Other::new(Some(id), &name) };
+                exchange::attend(&replica, hold, caller, progress, stream).map(drop)
             }
             Site::Directory(path) => self.answer_as_directory(&path, progress, stream),
             Site::Nothing => {

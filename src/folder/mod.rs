@@ -59,6 +59,8 @@ pub struct Rules {
     pub history_days: u64,
     /// The most of the disk that history may take, from 0 to 1.
     pub history_share: f64,
+    /// What there are hooks for.
+    pub interests: Vec<history::untold::Interest>,
     /// Ignore rules that are not synced.
     pub ignore: select::Patterns,
     pub wants: select::Wants,
@@ -74,6 +76,7 @@ impl Default for Rules {
             copies_aside: false,
             history_days: 30,
             history_share: 0.1,
+            interests: Vec::new(),
             ignore: Default::default(),
             wants: Default::default(),
             attributes: Default::default(),

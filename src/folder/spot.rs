@@ -21,6 +21,8 @@ pub enum Area {
     Partial,
     /// Conflict copies that are kept out of the folder.
     Conflicts,
+    /// The logs that hooks have yet to hear. Only the folder's root has it.
+    Untold,
     /// Content that is carried for other replicas, by hash. Only the root has it.
     Cargo,
 }
@@ -32,6 +34,7 @@ impl Area {
             Self::History => "history",
             Self::Partial => "partial",
             Self::Conflicts => "conflicts",
+            Self::Untold => "untold",
             Self::Cargo => "cargo",
         }
     }

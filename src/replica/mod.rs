@@ -8,6 +8,7 @@ pub mod identity;
 mod init;
 mod location;
 pub mod peers;
+pub mod revocation;
 mod state_dir;
 pub mod ticket;
 mod turn;
@@ -18,6 +19,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use config::{Hook, Hooks, parse_duration};
 pub use init::{Initialised, NAME_RULE, default_name};
 pub use state_dir::StateDir;
 

@@ -10,6 +10,7 @@ use super::card::plain_name;
 use super::identity::PublicId;
 use super::init::free_name;
 pub use super::location::{Location, SshLocation};
+use super::revocation::Revocation;
 use super::state_dir::Flush;
 use super::ticket::Secret;
 use super::{Replica, check_apart};
@@ -26,11 +27,18 @@ pub struct Peer {
     /// It may take our changes, but we take none of its own.
     #[serde(default)]
     pub read_only: bool,
+    /// It is neither called nor answered for now.
+    #[serde(default)]
+    pub disabled: bool,
     /// A peer without one can only call us.
     pub location: Option<Location>,
 }
 
 impl Peer {
+    pub fn new(name: String, id: PublicId, location: Option<Location>) -> Self {
+        Self { name, id, read_only: false, disabled: false, location }
+    }
+
     pub fn proxy(&self) -> Option<&str> {
         if let Some(Location::Proxied { proxy, .. }) = &self.location { Some(proxy) } else { None }
     }
@@ -52,6 +60,9 @@ pub struct Peers {
     peers: Vec<Peer>,
     #[serde(rename = "invitation", skip_serializing_if = "Vec::is_empty")]
     invitations: Vec<Invitation>,
+    /// None of these is among the peers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub revoked: Vec<Revocation>,
 }
 
 /// Why a peer cannot be added: the entry that is in its way.
@@ -59,6 +70,16 @@ pub struct Peers {
 pub enum Clash {
     NameTaken,
     KnownAs(String),
+    Revoked,
+}
+
+/// Why a replica that has proved its key may still not sync.
+#[derive(Debug, thiserror::Error)]
+pub enum Unwelcome {
+    #[error("the key is revoked")]
+    Revoked,
+    #[error("{0} is disabled in the peer list")]
+    Disabled(String),
 }
 
 impl Peers {
@@ -72,6 +93,32 @@ impl Peers {
 
     pub fn with_id(&self, id: PublicId) -> Option<&Peer> {
         self.iter().find(|peer| peer.id == id)
+    }
+
+    /// The entry that a revoked key had under this name.
+    pub fn once_named(&self, name: &str) -> Option<&Peer> {
+        self.revoked.iter().rev().filter_map(|revoked| revoked.was.as_ref()).find(|peer| peer.name == name)
+    }
+
+    /// Whether to trust an unlisted replica is for the path that it came by to decide.
+    pub fn check_welcome(&self, id: PublicId) -> Result<()> {
+        match self.with_id(id) {
+            _ if self.revocation(id).is_some() => Err(Error::Unwelcome(Unwelcome::Revoked)),
+            Some(peer) if peer.disabled => Err(Error::Unwelcome(Unwelcome::Disabled(peer.name.clone()))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns whether there is such a peer.
+    pub fn set_disabled(&mut self, name: &str, disabled: bool) -> bool {
+        self.peers.iter_mut().find(|peer| peer.name == name).map(|peer| peer.disabled = disabled).is_some()
+    }
+
+    /// Gives `peer`, which is listed or was until it was revoked, another id.
+    pub fn set_id(&mut self, peer: &Peer, id: PublicId) -> Result<(), Clash> {
+        let mut after = self.clone();
+        after.remove(&peer.name);
+        after.add(Peer { id, ..peer.clone() }).map(|()| *self = after)
     }
 
     /// Refuses a real path inside or around a peer's directory: the folder would come back through the
@@ -91,11 +138,14 @@ impl Peers {
         Ok(())
     }
 
-    /// Adds a peer, or replaces the one with the same name and id.
+    /// Adds a peer, or replaces the one with the same name and id, which stays disabled if it is.
     pub fn add(&mut self, peer: Peer) -> Result<(), Clash> {
+        if self.revocation(peer.id).is_some() {
+            return Err(Clash::Revoked);
+        }
         let name_is_taken = self.named(&peer.name).is_some();
         match self.peers.iter_mut().find(|known| known.id == peer.id) {
-            Some(known) if known.name == peer.name => *known = peer,
+            Some(known) if known.name == peer.name => *known = Peer { disabled: known.disabled, ..peer },
             Some(known) => return Err(Clash::KnownAs(known.name.clone())),
             None if name_is_taken => return Err(Clash::NameTaken),
             None => self.peers.push(peer),
@@ -108,8 +158,11 @@ impl Peers {
     }
 
     /// Records a replica under its own name, with a suffix if that is taken. One that is known keeps
-    /// its name and its rights. Returns its name here.
+    /// its name and its rights, and one that is revoked stays out. Returns its name here.
     pub fn introduce(&mut self, name: &str, id: PublicId, location: Option<Location>) -> String {
+        if self.revocation(id).is_some() {
+            return name.to_owned();
+        }
         // Another replica is there now, so each later sync with the old one would fail.
         for displaced in self.peers.iter_mut().filter(|peer| peer.id != id) {
             displaced.location.take_if(|old| location.as_ref().is_some_and(|new| old.excludes(new)));
@@ -123,7 +176,7 @@ impl Peers {
             return known.name.clone();
         }
         let name = free_name(name, |name| self.named(name).is_some());
-        self.peers.push(Peer { name: name.clone(), id, read_only: false, location });
+        self.peers.push(Peer::new(name.clone(), id, location));
         name
     }
 
@@ -135,13 +188,14 @@ impl Peers {
     /// Spends a ticket and trusts its bearer, whose name here is returned. A replica that is trusted
     /// already needs no ticket, so a join whose answer was lost can be run again.
     pub fn admit(&mut self, secret: &Secret, name: &str, id: PublicId, now: Timestamp) -> Option<String> {
+        self.check_welcome(id).ok()?;
         let hash = secret.hash();
         let spent = self.invitations.extract_if(.., |it| it.secret_hash == hash && it.expires > now).next();
         if let Some(known) = self.with_id(id) {
             return Some(known.name.clone());
         }
         let (read_only, name) = (spent?.read_only, free_name(name, |name| self.named(name).is_some()));
-        self.peers.push(Peer { name: name.clone(), id, read_only, location: None });
+        self.peers.push(Peer { read_only, ..Peer::new(name.clone(), id, None) });
         Some(name)
     }
 }

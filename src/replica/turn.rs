@@ -1,4 +1,4 @@
-//! Keeping runs of `sync` from piling up. For each peer, one run has the turn and one may wait for it.
+//! Keeping hooks and runs of `sync` from piling up. For each peer, one run has the turn and one may wait for it.
 //! The one that waits scans after the others have ended, and so does their work too.
 
 use std::fs::File;
@@ -20,6 +20,11 @@ pub struct Turn {
 }
 
 impl Replica {
+    /// The right to run the hook called `name`, unless it is running.
+    pub fn try_hook_lock(&self, name: &str) -> Result<Option<File>> {
+        self.state_dir()?.try_lock(&format!("hook-{name}.lock"))
+    }
+
     /// Waits for the turn to sync with `peer`. `None` if another run is waiting for it already.
     pub fn await_turn(&self, peer: &str, progress: &Progress) -> Result<Option<Turn>> {
         let name = format!("turn-{:.12}", Domain::Local.hash(peer.as_bytes()));

@@ -185,7 +185,11 @@ pub fn refuse(stream: Stream, progress: &Progress, error: &Error) {
     let Stream { mut source, sink, cut, .. } = stream;
     let (writer, (deadline, deadlines)) = (FrameWriter::new(sink), crossbeam_channel::bounded(1));
     let _ = deadline.send(Instant::now() + GRACE_AFTER_FAILURE);
-    for message in [Message::Hello(PROTOCOL), Message::Failed(Failure::Other(error.to_string()))] {
+    let failure = match error {
+        Error::Unwelcome(why) => Failure::Refused(why.to_string()),
+        other => Failure::Other(other.to_string()),
+    };
+    for message in [Message::Hello(PROTOCOL), Message::Failed(failure)] {
         let _ = writer.send(message.encode());
     }
     let _ = writer.finish();
@@ -331,6 +335,7 @@ impl From<Failure> for Error {
                 Self::MassDelete { replica: quoted(replica), deleted, of }
             }
             Failure::Other(reason) => Self::PeerFailed(quoted(reason)),
+            Failure::Refused(reason) => Self::Refused(quoted(reason)),
         }
     }
 }

@@ -143,10 +143,16 @@ cbor_struct!(Done { root, vector, covers, counts, conflicts, stale, lacking, rou
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
-    MassDelete { replica: String, deleted: u64, of: u64 },
+    MassDelete {
+        replica: String,
+        deleted: u64,
+        of: u64,
+    },
     Other(String),
+    /// The caller is known, and may not sync.
+    Refused(String),
 }
-cbor_enum!(Failure { 0 => MassDelete { replica, deleted, of }, 1 => Other(reason) });
+cbor_enum!(Failure { 0 => MassDelete { replica, deleted, of }, 1 => Other(reason), 2 => Refused(reason) });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {

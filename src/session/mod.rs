@@ -4,6 +4,7 @@ mod background;
 mod compare;
 mod compression;
 mod connection;
+mod foresight;
 pub mod frame;
 pub mod gather;
 mod hearsay;
@@ -21,6 +22,7 @@ mod throttle;
 
 pub use compare::{Comparison, Verdict};
 pub use connection::{Traffic, refuse};
+pub use foresight::foresee;
 pub use throttle::{LEAST_RATE, Throttle};
 
 use std::collections::BTreeSet;
@@ -32,7 +34,7 @@ use self::message::{Message, Note, Open, Purpose};
 use self::spool::Spool;
 use self::stream::Stream;
 use self::sync::Sync;
-use crate::causal::WriterId;
+use crate::causal::{Vector, WriterId};
 use crate::dag::{RelPath, STATE_DIR};
 use crate::folder::apply::Counts;
 use crate::folder::pending::Pending;
@@ -87,6 +89,8 @@ pub struct Report {
     pub here: Side,
     pub there: Side,
     pub writer_there: Option<WriterId>,
+    /// What the peer had merged at the end.
+    pub vector_there: Option<Vector>,
     /// Whether the peer lacks changes of ours, and takes none from us.
     pub refused: bool,
     /// Whether the ledger or the disk here has something new, which other peers may lack.

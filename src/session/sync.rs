@@ -77,6 +77,7 @@ impl<'a> Sync<'a> {
             self.connection.send(&Message::Offer(ours.clone()))?;
             let theirs = self.connection.offer()?;
             self.report.writer_there = Some(theirs.writer);
+            self.report.vector_there = Some(theirs.vector.clone());
             self.report.traffic.round_trips += 1;
             if !scanning {
                 self.party.progress.begin(Phase::Comparing);
@@ -105,6 +106,7 @@ impl<'a> Sync<'a> {
             self.report.traffic.round_trips +=
                 done.round_trips.max(their_done.round_trips).saturating_add(1).min(1 << 32);
             self.report.there.counts += their_done.counts;
+            self.report.vector_there = Some(their_done.vector.clone());
             self.report.there.conflicts = their_done.conflicts;
             self.report.learned |= syncs && ours.takes && (!done.covers || done.counts.total() > 0);
             self.report.refused = !theirs.takes && !their_done.covers;

@@ -46,6 +46,7 @@ fn target(peer: &Peer, published: &[Address], discovery: bool) -> Result<Target,
 /// Whether [`reach`] has any way to try.
 pub fn is_reachable(replica: &Replica, peer: &Peer) -> bool {
     match &peer.location {
+        _ if peer.disabled => false,
         Some(location) => location.is_remote(),
         None => replica.network().is_ok_and(|network| network.discovery),
     }

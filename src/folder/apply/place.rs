@@ -110,7 +110,7 @@ impl FlushedBatch {
         })?;
         // Until now, a full slot was the sign that its file had been moved. One that stays is cleared up below.
         discarded.iter().for_each(|(_, slot)| drop(self.dir.remove_file(&slot_name(*slot))));
-        tidy::close(work.folder, &self.id).doing(|| "move displaced files to history")
+        tidy::close(work, &self.id).doing(|| "move displaced files to history")
     }
 }
 

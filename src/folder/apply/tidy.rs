@@ -10,7 +10,7 @@ use super::swap::is_an_answer;
 use crate::Result;
 use crate::dag::{Hash, RelPath, digest};
 use crate::error::Doing;
-use crate::folder::history::{LOG, Log, admit, batch_name, batch_numbers, slot_name};
+use crate::folder::history::{LOG, Log, admit, batch_name, batch_numbers, slot_name, untold};
 use crate::folder::spot::Area;
 use crate::folder::sys::{self, Dir, Kind};
 use crate::folder::{Folder, Work};
@@ -39,14 +39,15 @@ pub fn recover(work: &Work<'_>) -> Result<()> {
     for mount in state.all_mounts() {
         let Ok(stage) = folder.area(&mount, Area::Stage) else { continue };
         for number in batch_numbers(&stage).doing(failed)? {
-            close(folder, &BatchId { number, mount: mount.clone() }).doing(failed)?;
+            close(work, &BatchId { number, mount: mount.clone() }).doing(failed)?;
         }
     }
     Ok(())
 }
 
 /// Disposes of a batch that is recorded in the checkout, or was never begun to be placed.
-pub fn close(folder: &Folder, id: &BatchId) -> io::Result<()> {
+pub fn close(work: &Work<'_>, id: &BatchId) -> io::Result<()> {
+    let folder = work.folder;
     let (stage, name) = (folder.area(&id.mount, Area::Stage)?, batch_name(id.number));
     let batch = stage.child(&name)?;
     let (mut kept, mut logged) = (HashSet::new(), false);
@@ -72,6 +73,7 @@ pub fn close(folder: &Folder, id: &BatchId) -> io::Result<()> {
         }
     }
     if logged {
+        untold::keep(folder, &batch, id.number, &work.rules.interests)?;
         return admit(folder, &stage, id);
     }
     if batch.find(LOG)?.is_some() {

@@ -6,6 +6,7 @@
 mod prune;
 mod read;
 pub mod rewind;
+pub mod untold;
 mod usage;
 
 use std::io;
@@ -116,7 +117,10 @@ pub struct Log {
 
 impl Log {
     pub fn open(batch: &Dir) -> io::Result<Self> {
-        let mut reader = SequenceReader::open(batch, LOG)?;
+        Self::read(SequenceReader::open(batch, LOG)?)
+    }
+
+    fn read(mut reader: SequenceReader) -> io::Result<Self> {
         Ok(Self { occasion: reader.header()?, reader })
     }
 }

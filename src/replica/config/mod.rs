@@ -1,11 +1,15 @@
 //! `.puente/config.toml`: the settings that people edit.
 
 mod attributes;
+mod hooks;
 mod network;
 mod select;
 
 use std::fmt;
+use std::time::Duration;
 
+pub use hooks::{Hook, Hooks};
+use jiff::{Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, de};
 
 use super::Replica;
@@ -23,6 +27,7 @@ struct Config {
     guard: GuardSection,
     conflicts: ConflictsSection,
     history: HistorySection,
+    hooks: Hooks,
     ignore: select::IgnoreSection,
     want: select::WantSection,
     attributes: attributes::AttributesSection,
@@ -93,9 +98,15 @@ impl<'de, const MAX: u64> Deserialize<'de> for UpTo<MAX> {
     }
 }
 
+/// A length of time above zero, such as `30s` or `7d`.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let duration = text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    duration.ok().filter(|duration| duration.is_positive()).map(|duration| duration.unsigned_abs())
+}
+
 impl Config {
     fn rules(self) -> Rules {
-        let (Self { guard, conflicts, history, ignore, want, attributes, .. }, default) =
+        let (Self { guard, conflicts, history, hooks, ignore, want, attributes, .. }, default) =
             (self, Rules::default());
         Rules {
             guard: Guard {
@@ -106,6 +117,7 @@ impl Config {
             copies_aside: conflicts.copies.map_or(default.copies_aside, |copies| copies == Copies::Aside),
             history_days: history.days.map_or(default.history_days, |count| count.0),
             history_share: history.disk_percent.map_or(default.history_share, Percent::share),
+            interests: hooks.interests(),
             ignore: ignore.into(),
             wants: want.into(),
             attributes: attributes.into(),
