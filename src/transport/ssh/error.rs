@@ -55,14 +55,14 @@ impl SshError {
             }
             Self::Noise { .. } => {
                 "a login script there, such as ~/.bashrc, must print only in interactive shells; \
-                 `ssh HOST true` should print nothing"
+                 `ssh HOST true` should print nothing. If it does print nothing, check --remote-path"
             }
             Self::Version { .. } => {
                 "run the same release of puente on both sides; --remote-path chooses the far one"
             }
             Self::Ended { .. } => {
-                "check that `ssh HOST puente --version` prints the same version as here; \
-                 --remote-path chooses the far program"
+                "the far program may be another version: compare `ssh HOST puente --version` with this one; \
+                 --remote-path chooses it"
             }
             Self::Confined(_) => {
                 "name the folder that authorized_keys there gives this key, or write HOST: with no directory"

@@ -37,6 +37,7 @@ pub mod message;
 mod meter;
 mod pipes;
 mod process;
+mod pulse;
 
 /// For each answer. It is longer than sshd's own limit on typing a password.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(180);
@@ -69,7 +70,8 @@ impl Call {
         // Any other program is given only what every remote shell understands.
         if Path::new(&words[0]).file_name() == Some(OsStr::new("ssh")) {
             let query = [&words[..], &["-G".into(), "--".into(), location.login.clone()]].concat();
-            let settings = process::output_of(&query, setting).doing(starting)?;
+            let settings = process::output_of(&query, setting, progress).doing(starting)?;
+            progress.check()?;
             let unattended = matches!(setting.launcher, Launcher::Unattended);
             let settings = settings.filter(|settings| settings.contains("\nhostname "));
             words.extend(settings.iter().flat_map(|settings| command::defaults(settings, unattended)));

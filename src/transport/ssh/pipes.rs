@@ -5,12 +5,13 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::{ioctl_fionbio, retry_on_intr};
 
 use super::meter::Meter;
+use super::pulse::{self, Beating, Joined};
 use crate::session::stream::{Capacity, Sink, Stream};
 use crate::transport::error::Ended;
 
@@ -18,17 +19,32 @@ use crate::transport::error::Ended;
 /// mostly wait for each other.
 const PIPE_BYTES: usize = 1 << 20;
 
-/// Nothing is read ahead, so the pipes can be handed on between two messages.
-pub fn stream([input, output]: [OwnedFd; 2]) -> io::Result<Stream> {
+/// The caller's end.
+pub fn to_ssh(pipes: [OwnedFd; 2]) -> io::Result<Stream> {
+    let stream = open(pipes, None)?;
+    Ok(Stream { sink: Box::new(Beating::new(stream.sink, pulse::INTERVAL)?), ..stream })
+}
+
+/// The far end. Nothing is read ahead, so the pipes can be handed on between two messages.
+pub fn stream(pipes: [OwnedFd; 2]) -> io::Result<Stream> {
+    let stream = open(pipes, Some(pulse::SILENCE_LIMIT))?;
+    Ok(Stream { source: Box::new(Joined::new(stream.source)), ..stream })
+}
+
+fn open([input, output]: [OwnedFd; 2], silence_limit: Option<Duration>) -> io::Result<Stream> {
     let knife = Arc::new(Knife { used: false.into(), event: eventfd(0, EventfdFlags::CLOEXEC)?.into() });
-    let end = |pipe: OwnedFd| {
+    let end = |pipe: OwnedFd, patience: Option<Duration>| {
         // It may be a socket, or the user's share of pipe memory may be spent.
         rustix::pipe::fcntl_setpipe_size(&pipe, PIPE_BYTES).ok();
-        ioctl_fionbio(&pipe, true).map(|()| End { pipe: pipe.into(), knife: knife.clone() })
+        ioctl_fionbio(&pipe, true).map(|()| End {
+            pipe: pipe.into(),
+            patience: patience.and_then(|it| it.try_into().ok()),
+            knife: knife.clone(),
+        })
     };
     Ok(Stream {
-        source: Box::new(end(input)?),
-        sink: Box::new(Metered(end(output)?, Meter::default())),
+        source: Box::new(end(input, silence_limit)?),
+        sink: Box::new(Metered(end(output, None)?, Meter::default())),
         cut: Arc::new(move || {
             knife.used.store(true, Relaxed);
             (&knife.event).write_all(&1u64.to_ne_bytes()).ok();
@@ -46,6 +62,7 @@ struct Knife {
 
 struct End {
     pipe: File,
+    patience: Option<Timespec>,
     knife: Arc<Knife>,
 }
 
@@ -59,7 +76,9 @@ impl End {
                 done => return done,
             }
             let mut either = [PollFd::new(&self.pipe, ready), PollFd::new(&self.knife.event, PollFlags::IN)];
-            retry_on_intr(|| poll(&mut either, None))?;
+            if retry_on_intr(|| poll(&mut either, self.patience.as_ref()))? == 0 {
+                return Err(io::Error::new(ErrorKind::TimedOut, "the caller has vanished"));
+            }
         }
         Err(Ended::Cut.into())
     }

@@ -6,17 +6,19 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
-use super::pipes;
+use super::{POLL, pipes};
 use crate::dag::printable;
+use crate::folder::Progress;
 use crate::session::stream::Stream;
 use crate::transport::launch::{Ending, Launcher, Leash};
 
-/// How long ssh has to exit once its output has ended, and to print its settings.
+/// How long ssh has to exit once its output has ended.
 const PATIENCE: Duration = Duration::from_secs(2);
+const SHORT_RUN: Duration = Duration::from_secs(5);
 const MAX_CAPTURED: u64 = 64 << 10;
 /// How much of the end of its stderr is repeated.
 const MAX_QUOTED: usize = 1024;
@@ -42,7 +44,7 @@ impl Process {
         let shown = setting.terminal.map_or_else(|| stderr.writer(), |it| it.try_clone_to_owned())?;
         let leash = setting.launcher.launch(words, setting.cwd, [stdin.into(), stdout.into(), shown])?;
         let (process, stream) =
-            (Arc::new(Self { leash, stderr }), pipes::stream([input.into(), output.into()])?);
+            (Arc::new(Self { leash, stderr }), pipes::to_ssh([input.into(), output.into()])?);
         let (doomed, cut) = (process.clone(), stream.cut);
         let cut = Arc::new(move || {
             cut();
@@ -81,11 +83,15 @@ impl Read for Output {
 }
 
 /// What a short run prints, if it succeeds.
-pub fn output_of(words: &[String], setting: Setting<'_>) -> io::Result<Option<String>> {
+pub fn output_of(words: &[String], setting: Setting<'_>, progress: &Progress) -> io::Result<Option<String>> {
     let nothing = || File::options().read(true).write(true).open("/dev/null").map(OwnedFd::from);
     let stdout = Capture::new()?;
     let leash = setting.launcher.launch(words, setting.cwd, [nothing()?, stdout.writer()?, nothing()?])?;
-    let succeeded = leash.wait(PATIENCE) == Some(Ending::Exited(0));
+    let (start, mut ending) = (Instant::now(), None);
+    while ending.is_none() && start.elapsed() < SHORT_RUN && progress.check().is_ok() {
+        ending = leash.wait(POLL);
+    }
+    let succeeded = ending == Some(Ending::Exited(0));
     Ok(succeeded.then(|| String::from_utf8_lossy(&stdout.contents()).into_owned()))
 }
 
