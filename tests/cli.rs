@@ -7,12 +7,16 @@ mod support;
 mod cli {
     mod collecting;
     mod gitignore;
+    mod hooks;
     mod looking;
     mod network;
+    mod packaging;
     mod resolving;
     mod restoring;
     mod selecting;
     mod setup;
     mod syncing;
+    mod trusting;
+    mod unattended;
     mod verifying;
 }

@@ -20,6 +20,7 @@ mod join;
 mod lenders;
 mod log;
 mod ls;
+mod man;
 mod meeting;
 mod naming;
 mod patch;
@@ -35,6 +36,7 @@ mod revoke;
 mod roster;
 mod route;
 mod serve;
+mod service;
 mod ssh;
 mod ssh_server;
 mod status;
@@ -43,6 +45,7 @@ mod sync;
 mod text;
 mod tour;
 mod transit;
+mod units;
 mod verify;
 mod whereis;
 
@@ -120,6 +123,9 @@ enum Command {
     Join(join::Args),
     Peer(peer::Args),
     Id(id::Args),
+    Service(service::Args),
+    Man(man::Args),
+    Completions(man::Completions),
     SshServer(ssh_server::Args),
 }
 
@@ -146,6 +152,9 @@ impl Command {
             Self::Join(args) => args.run(context),
             Self::Peer(args) => args.run(context),
             Self::Id(args) => args.run(context),
+            Self::Service(args) => args.run(context),
+            Self::Man(args) => args.run(context),
+            Self::Completions(args) => args.run(context),
             Self::SshServer(args) => args.run(context),
         }
     }

@@ -38,7 +38,7 @@ fn socket_address(text: &str) -> Result<SocketAddr, String> {
 
 impl Args {
     pub fn run(self, context: &Context<'_>) -> Outcome {
-        let replicas = self.replicas(context)?;
+        let replicas = replicas(context, &self.dirs)?;
         let daemon = Daemon::start(replicas.clone(), self.listen, super::run_for_client, context.waiting())?;
         let mut signals = Signals::new([SIGTERM, SIGINT]).doing(|| "listen for signals")?;
         let stoppable = daemon.clone();
@@ -52,26 +52,27 @@ impl Args {
         tracing::info!("stopped");
         Ok(Exit::Done)
     }
+}
 
-    fn replicas(&self, context: &Context<'_>) -> Result<Vec<Replica>, Failure> {
-        if self.dirs.is_empty() {
-            return Ok(vec![context.replica()?]);
-        }
-        let mut replicas: Vec<Replica> = Vec::new();
-        for dir in &self.dirs {
-            let replica = Replica::at(&context.path(dir))?;
-            match replicas.iter().find(|other| other.id() == replica.id()) {
-                None => replicas.push(replica),
-                Some(other) if other.path() == replica.path() => {}
-                Some(other) => {
-                    let (one, other) = (shown(other.path()), shown(replica.path()));
-                    return Err(Failure::new(format!(
-                        "{one} and {other} have the same id, so no peer could choose"
-                    ))
-                    .hint("one is a copy of the other; run `puente id --new` in the copy"));
-                }
+/// The replicas at `dirs`, or else the one that the working directory is in.
+pub fn replicas(context: &Context<'_>, dirs: &[PathBuf]) -> Result<Vec<Replica>, Failure> {
+    if dirs.is_empty() {
+        return Ok(vec![context.replica()?]);
+    }
+    let mut replicas: Vec<Replica> = Vec::new();
+    for dir in dirs {
+        let replica = Replica::at(&context.path(dir))?;
+        match replicas.iter().find(|other| other.id() == replica.id()) {
+            None => replicas.push(replica),
+            Some(other) if other.path() == replica.path() => {}
+            Some(other) => {
+                let (one, other) = (shown(other.path()), shown(replica.path()));
+                return Err(Failure::new(format!(
+                    "{one} and {other} have the same id, so no peer could choose"
+                ))
+                .hint("one is a copy of the other; run `puente id --new` in the copy"));
             }
         }
-        Ok(replicas)
     }
+    Ok(replicas)
 }

@@ -8,11 +8,12 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::Pid;
 
 use crate::dag::printable;
 use crate::error::shown;
 use crate::folder::Progress;
+use crate::transport::launch::tree;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 /// How much of the end of its output is repeated.
@@ -54,7 +55,7 @@ fn wait(mut child: Child, limit: Duration, progress: &Progress) -> io::Result<Op
         }
         thread::sleep((began.elapsed() / 4).clamp(Duration::from_micros(200), LONGEST_PAUSE));
     }
-    kill_process_group(Pid::from_child(&child), Signal::KILL).ok();
+    tree::end(Pid::from_child(&child));
     child.wait().map(|_| None)
 }
 

@@ -91,6 +91,12 @@ impl Replica {
         Ok(identity)
     }
 
+    /// The directory with its secret: this user's if that fits, or else the one that it was made with.
+    pub fn home(&self) -> PathBuf {
+        let own = self.identity().ok().and_then(|_| Home::locate().ok()?.path().canonicalize().ok());
+        own.unwrap_or_else(|| self.card.home.clone())
+    }
+
     /// Takes the replica's lock, unless another process or thread has it.
     pub fn try_lock(&self) -> Result<Option<Lock>> {
         Ok(self.state_dir()?.try_lock(LOCK_FILE)?.map(|file| Lock { replica: self.clone(), file }))

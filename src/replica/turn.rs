@@ -37,6 +37,7 @@ impl Replica {
             }
             if place.is_none() {
                 place = state_dir.try_lock(&format!("{name}.next.lock"))?;
+                place.as_ref().inspect(|_| tracing::info!("waiting for an earlier sync with {peer}"));
             }
             if place.is_none() && began.elapsed() > PATIENCE {
                 return Ok(None);

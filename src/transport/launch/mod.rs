@@ -24,7 +24,7 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use super::{descriptors, message};
 use crate::dag::cbor::{cbor_enum, cbor_struct};
 
-mod tree;
+pub mod tree;
 
 const MAX_MESSAGE: u32 = 1 << 20;
 
