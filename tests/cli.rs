@@ -5,6 +5,8 @@
 mod support;
 
 mod cli {
+    mod carrying;
+    mod chain;
     mod collecting;
     mod gitignore;
     mod hooks;

@@ -58,7 +58,11 @@ impl Carrier<'_> {
         }
         let acknowledged = ledger.lineage(&view).coverage(&member.acknowledged)?;
         let needs = Needs { wants: known.needs.wants, ..Needs::default() };
-        let holdings = Holdings { inferred_from, ..Holdings::inferred(view.tree(), &acknowledged, needs)? };
+        let holdings = Holdings {
+            inferred_from,
+            writer: reader.in_session_as,
+            ..Holdings::inferred(view.tree(), &acknowledged, needs)?
+        };
         store.write(Durability::Later, |txn, _| holdings.write_for(txn, reader.id))
     }
 }

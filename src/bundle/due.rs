@@ -8,6 +8,7 @@ use super::outline;
 use super::record::Stretch;
 use super::stock::{Stock, each_file};
 use crate::Result;
+use crate::carry::routing::Routing;
 use crate::dag::{Recipe, RelPath};
 use crate::folder::checkout;
 use crate::ledger::Content;
@@ -22,7 +23,7 @@ pub struct Due {
 }
 
 impl Due {
-    /// What we hold, and `reader` wants and neither holds nor has `on_its_way`.
+    /// What we hold, and `reader` wants or is to carry, and neither holds nor has `on_its_way`.
     pub fn of(view: &View, stock: &Stock, reader: &Holdings, on_its_way: &Cargo) -> Result<Self> {
         let mut ids = stock.held.clone();
         ids.retain(|id| !reader.held.contains(id) && !on_its_way.finished.contains(id));
@@ -37,9 +38,16 @@ impl Due {
             ids = wanted.into_iter().chain(ids.iter().filter(|&id| reader.asked.contains(id))).collect();
         }
         ids.retain(|id| !reader.declined.contains(id) || reader.asked.contains(id));
+        let mut requested = requested(view, reader)?;
+        requested.retain(|id| stock.held.contains(id) && !on_its_way.finished.contains(id));
+        ids.add(&requested);
         let mut stretches = BTreeMap::new();
         let large = if ids.is_empty() { Vec::new() } else { checkout::large_files(view, &[])? };
-        for (content, path) in large.into_iter().filter(|(content, _)| ids.contains(content.hash.short())) {
+        for (content, path) in large
+            .into_iter()
+            .chain(stock.carried.clone())
+            .filter(|(content, _)| ids.contains(content.hash.short()))
+        {
             let id = content.hash.short();
             let sent = on_its_way.cut.get(&id).copied().unwrap_or(0);
             let mut due = lacking_of(view, reader, &path, content)?;
@@ -51,6 +59,18 @@ impl Due {
         }
         Ok(Self { ids, stretches })
     }
+}
+
+/// What open requests ask `reader` to take from us.
+fn requested(view: &View, reader: &Holdings) -> Result<Ids> {
+    let mut ids = Vec::new();
+    if let Some((reader, routing)) = reader.writer.zip(Routing::of(view, reader.writer)?) {
+        routing.each_due([view.state.author.writer, reader], |live| {
+            ids.push(live.content.hash.short());
+            Ok(())
+        })?;
+    }
+    Ok(ids.into())
 }
 
 /// What `reader` lacks of a large file. Its own word counts above what it should have in an older version.

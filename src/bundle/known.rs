@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::ids::Ids;
 use super::record::{Needs, Receipt};
 use crate::Result;
+use crate::causal::WriterId;
 use crate::dag::cbor::cbor_struct;
 use crate::dag::{Cbor, Hash};
 use crate::folder::history::micros_now;
@@ -72,10 +73,12 @@ pub struct Holdings {
     pub asked: Ids,
     pub declined: Ids,
     pub needs: Needs,
+    /// The member that it is, which requests go by.
+    pub writer: Option<WriterId>,
     /// If this was inferred from a session: the hash of the acknowledgement.
     pub inferred_from: Option<Hash>,
 }
-cbor_struct!(Holdings { held, large, asked, declined, needs, inferred_from });
+cbor_struct!(Holdings { held, large, asked, declined, needs, writer, inferred_from });
 
 impl AboutPeer for Holdings {
     const KIND: Kind = Kind::Holdings;

@@ -1,7 +1,7 @@
 //! Turning the content that is due into frames, on all cores. It goes in the order in which an apply asks
 //! for it, so that a reader expands each block once, and similar files are compressed together.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
@@ -91,7 +91,18 @@ pub fn pack(
         }
         let planning = scope.spawn(move || {
             let (planned, finder, open) = (vec![false; due.ids.len()], Finder::default(), Job::default());
-            let mut planner = Planner { folder, view, due, block_bytes, planned, finder, open, jobs, turns };
+            let mut planner = Planner {
+                folder,
+                view,
+                due,
+                block_bytes,
+                planned,
+                finder,
+                cargo: folder.cargo(),
+                open,
+                jobs,
+                turns,
+            };
             planner.directory(&RelPath::ROOT, view.state.ledger.root.as_ref())?;
             planner.close_block()
         });
@@ -113,6 +124,8 @@ struct Planner<'a> {
     /// For each id that is due.
     planned: Vec<bool>,
     finder: Finder,
+    /// What is carried for others.
+    cargo: BTreeSet<u64>,
     open: Job,
     jobs: Sender<(Job, Sender<Result<Load>>)>,
     turns: Sender<Receiver<Result<Load>>>,
@@ -152,12 +165,16 @@ impl Planner<'_> {
     fn source(&mut self, dir: &RelPath, name: &Name, content: Content) -> Result<Option<Source>> {
         let record = self.finder.find(self.view, dir, name)?.filter(|record| !record.is_ignored());
         let mut places = record.iter().flat_map(|record| record.places());
-        Ok(places.find(|(_, shown)| shown.value().content() == Some(content)).map(|(copy, shown)| Source {
-            path: dir.join(name),
-            spot: Spot::of(dir, name, copy),
-            content,
-            print: shown.trusted.then_some(shown.print),
-        }))
+        let shown =
+            places.find(|(_, shown)| shown.value().content() == Some(content)).map(|(copy, shown)| Source {
+                path: dir.join(name),
+                spot: Spot::of(dir, name, copy),
+                content,
+                print: shown.trusted.then_some(shown.print),
+            });
+        let carried =
+            || Source { path: dir.join(name), spot: Spot::in_cargo(content.hash), content, print: None };
+        Ok(shown.or_else(|| self.cargo.contains(&content.hash.short()).then(carried)))
     }
 
     fn file(&mut self, source: Arc<Source>) -> Result<()> {

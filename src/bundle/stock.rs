@@ -48,6 +48,8 @@ pub struct Stock {
     /// All content in the snapshot, and what is here of it. Empty files need no sending.
     pub live: Ids,
     pub held: Ids,
+    /// The large files that are here only to be carried.
+    pub carried: Vec<(Content, RelPath)>,
 }
 
 impl Stock {
@@ -56,6 +58,8 @@ impl Stock {
         let mut needs = Needs { wants: work.rules.wants.clone(), ..Needs::default() };
         let (mut marks, mut held, mut wanted, mut unwanted, mut outgoing) =
             <(Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>)>::default();
+        let (cargo, mut carried) = (work.folder.cargo(), Vec::new());
+        let stowed = Ids::from_iter(work.folder.stowed().iter().map(|file| file.hash));
         each_file(view.tree(), |path, _, content| {
             let Some((dir, name)) = path.split() else { return Ok(()) };
             let record = finder.find(view, &dir, &name)?;
@@ -67,14 +71,20 @@ impl Stock {
             } else if selection.wants(view, path, content.size)? {
                 wanted.push(id);
                 outgoing.extend(shown().filter(|old| old.size > LARGE_FILE).map(|old| old.hash.short()));
-                if content.size > LARGE_FILE && needs.begun.len() < MAX_BEGUN {
-                    needs.begun.extend(work.missing_of(view, content)?.map(|missing| (id, coarsen(missing))));
-                }
                 Mark::Wanted
             } else {
                 unwanted.push(id);
                 Mark::Unwanted
             };
+            if mark != Mark::Held && cargo.contains(&id) {
+                held.push(id);
+                carried.extend((content.size > LARGE_FILE).then(|| (content, path.clone())));
+            } else if (mark == Mark::Wanted || stowed.contains(id))
+                && content.size > LARGE_FILE
+                && needs.begun.len() < MAX_BEGUN
+            {
+                needs.begun.extend(work.missing_of(view, content)?.map(|missing| (id, coarsen(missing))));
+            }
             marks.push(mark as u8);
             Ok(())
         })?;
@@ -84,7 +94,7 @@ impl Stock {
         // A replica that was restored has another anchor, and must say again where it stands.
         summed.put(&needs).put(&wanted).put(&unwanted).put(&view.state.anchor);
         let live = held.iter().chain(wanted.iter()).chain(unwanted.iter()).collect();
-        Ok(Self { marks, needs, needs_hash: Domain::Gossip.hash(&summed.0), live, held })
+        Ok(Self { marks, needs, needs_hash: Domain::Gossip.hash(&summed.0), live, held, carried })
     }
 }
 
@@ -139,6 +149,6 @@ impl Holdings {
         declined.retain(|id| !wanted.contains(id));
         // Where it has not managed to copy a file of its own, the same content must be sent.
         held.retain(|id| !wanted.contains(id) && !asked.contains(id));
-        Ok(Self { held, large: large.into(), asked, declined, needs, inferred_from: None })
+        Ok(Self { held, large: large.into(), asked, declined, needs, ..Self::default() })
     }
 }

@@ -127,6 +127,7 @@ impl Carrier<'_> {
         let need = terms.need(&served)?.filter(|need| *need == Need::Everything).unwrap_or(Need::Nodes);
         let gathered = gather(&served, &head.offer, need, party.spool(), &mut opener)?;
         let holdings = read_holdings(&mut opener, head.writer, &gathered)?;
+        let holdings = Holdings { writer: Some(head.offer.writer), ..holdings };
         let refused = welcome.read_only && !served.ledger.lineage(&view).knows_all(&head.offer.vector)?;
         let mut taken = Taken { merged: need == Need::Everything, ..Taken::default() };
         let shelf = (!welcome.read_only && !welcome.dry_run)
@@ -137,7 +138,9 @@ impl Carrier<'_> {
         taken.side = work.folder.store.write(durability, |txn, state| {
             self.hear(txn, &head, &holdings)?;
             match welcome.read_only {
-                true => hear_acknowledgement(txn, state, &head.offer).map(|()| Side::default()),
+                true => hear_acknowledgement(txn, state, &head.offer)
+                    .and_then(|()| gathered.absorb_own(txn, &mut state.ledger))
+                    .map(|()| Side::default()),
                 false => merge(txn, state, &gathered, terms, work.rules),
             }
         })?;

@@ -12,6 +12,7 @@ use super::seal::{Envelope, FRAME_OVERHEAD, Sealer};
 use super::stock::Stock;
 use super::{BundleError, outline};
 use crate::Result;
+use crate::carry::note_departure;
 use crate::folder::{Cause, Phase, Problem};
 use crate::replica::identity::PublicId;
 use crate::session::gather::acknowledge;
@@ -101,6 +102,7 @@ impl Carrier<'_> {
             })?;
         }
         outline::refresh(store)?;
+        work.tend(None)?;
         let view = store.view()?;
         if !self.allow_mass_delete {
             work.rules.guard.check(&view.state)?;
@@ -184,6 +186,7 @@ impl Carrier<'_> {
             }
             Ok(())
         })?;
+        note_departure(&self.party.folder.store)?;
         self.party.clear_deletions(&position.view.state.author)
     }
 }

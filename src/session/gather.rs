@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::hearsay::Hearsay;
+use super::hearsay::{Hearsay, hear_own};
 use super::message::{Done, Offer, Part, Want};
 use super::offer::{MAX_WANTS, Served};
 use super::spool::Spool;
@@ -201,6 +201,11 @@ impl Gathered<'_> {
 
     pub fn tree(&self) -> Tree<'_> {
         Tree { nodes: self, root: self.root.as_ref() }
+    }
+
+    /// Takes in only what a read-only peer says of itself.
+    pub fn absorb_own(&self, storage: &mut impl Storage, ledger: &mut Ledger) -> Result<()> {
+        hear_own(storage, ledger, (self.offer.writer, true), self.hearsay.news())
     }
 
     /// Merges the snapshot into `ledger` as it is now, and takes in the gossip. Returns the commits that

@@ -7,6 +7,7 @@ use super::offer::{Push, Sender};
 use crate::Result;
 use crate::causal::WriterId;
 use crate::gossip::{Board, Gossip, Heading, Origin, Post, Posts, Slot, Sums, differing};
+use crate::ledger::Ledger;
 
 /// A larger post is only named, and sent if it is asked for. That costs a round trip, which a smaller one
 /// is not worth.
@@ -65,6 +66,10 @@ impl Hearsay {
         self.news.values().any(|post| post.signature.is_some())
     }
 
+    pub fn news(&self) -> impl Iterator<Item = &Post> {
+        self.news.values()
+    }
+
     pub fn absorb(&self, board: &mut dyn Board, gossip: &mut Gossip) -> Result<()> {
         self.news.values().try_for_each(|post| gossip.hear(board, post).map(drop))
     }
@@ -87,13 +92,15 @@ pub(super) fn known_there(
     offered.into_iter().filter(known).collect()
 }
 
-/// Takes in what a peer says of itself at the end of a round, and nothing that it says of others.
-pub(super) fn hear_own(
+/// Takes in what a peer says of itself, and nothing that it says of others. One that is `read_only` could
+/// claim any writer's id, so it must not pass for a member.
+pub(super) fn hear_own<'p>(
     board: &mut dyn Board,
-    gossip: &mut Gossip,
-    peer: WriterId,
-    posts: &[Post],
+    ledger: &mut Ledger,
+    (peer, read_only): (WriterId, bool),
+    posts: impl IntoIterator<Item = &'p Post>,
 ) -> Result<()> {
-    let own = |post: &&Post| post.slot.origin == Origin::Writer(peer);
-    posts.iter().filter(own).try_for_each(|post| gossip.hear(board, post).map(drop))
+    let believed = !read_only || !ledger.members.0.contains_key(&peer);
+    let mut own = posts.into_iter().filter(|post| believed && post.slot.origin == Origin::Writer(peer));
+    own.try_for_each(|post| ledger.gossip.hear(board, post).map(drop))
 }

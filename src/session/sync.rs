@@ -193,15 +193,13 @@ impl<'a> Sync<'a> {
         Ok(posts)
     }
 
-    /// A read-only peer could claim any writer's id, so it must not pass for a member.
     fn hear(&self, terms: Terms<'_>, posts: &[Post]) -> Result<()> {
         if posts.is_empty() || !terms.syncs {
             return Ok(());
         }
         let peer = terms.theirs.writer;
         self.party.folder.store.write(Durability::Later, |txn, state| {
-            let believed = !self.read_only || !state.ledger.members.0.contains_key(&peer);
-            hearsay::hear_own(txn, &mut state.ledger.gossip, peer, if believed { posts } else { &[] })
+            hearsay::hear_own(txn, &mut state.ledger, (peer, self.read_only), posts)
         })
     }
 

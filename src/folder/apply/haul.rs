@@ -36,7 +36,7 @@ struct Haul<'a> {
     problems: Vec<Problem>,
 }
 
-fn unfinished_name(content: Content) -> Vec<u8> {
+pub fn unfinished_name(content: Content) -> Vec<u8> {
     [&partial_name(content.hash), UNFINISHED].concat()
 }
 
