@@ -199,7 +199,8 @@ impl Meeting {
     }
 
     pub fn sync(self, context: &Context<'_>, options: Options) -> Result<Report, Failure> {
-        let (Self { here, there, peer, .. }, progress) = (self, context.progress);
+        let Self { here, there, peer, .. } = self;
+        let progress = context.progress;
         if options.pull_only && peer.read_only {
             return Err(Failure::new("it is read-only here, so there is nothing to pull from it")
                 .hint("to take its changes, run `puente peer add` again, without --read-only"));

@@ -58,7 +58,7 @@ fn peers_are_added_changed_and_removed() {
     let listed = a.run(&["peer", "list"]);
     assert_eq!(listed.ok().stdout, format!("b  {}  [::1]:9, localhost:7420  read-only\n", b.id()));
 
-    a.run(&["peer", "add", "b", &c.id()]).exits(2).complains("puente peer remove b");
+    a.run(&["peer", "add", "b", &c.id()]).exits(2).complains("puente peer set-id b");
     a.run(&["peer", "add", "twin", &b.id()]).exits(2).complains("already trusted, as b");
     a.run(&["peer", "add", "me", &a.id()]).exits(2).complains("own id");
     a.run(&["peer", "add", "c", &c.id()[1..]]).exits(2).complains("56 characters");
