@@ -61,7 +61,8 @@ impl Args {
         let mut get = Get { context, replica, paths, sought, all_known: false, problems };
         get.look_at_home()?;
         let exit = if get.is_done() { Exit::Done } else { lenders.each(|meet| get.ask(meet))? };
-        let view = context.hold(&get.replica)?.folder.store.view()?;
+        let held = context.hold(&get.replica)?;
+        let view = held.folder.store.view()?;
         get.paths.iter().try_for_each(|path| ls::check_known(&view, path))?;
         Ok(exit.max(get.report(self.json)))
     }

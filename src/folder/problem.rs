@@ -37,6 +37,8 @@ pub enum Cause {
     BadRules(String),
     /// A change needs a name that an ignore rule protects.
     Ignored,
+    /// An ignore file that may protect it is pending.
+    AwaitsRules,
     NotInBundle,
     NoRoomInBundle,
     DatabaseInUse,
@@ -49,7 +51,7 @@ pub enum Cause {
 cbor_enum!(Cause {
     0 => Unreadable(reason), 1 => Unwritable(reason), 2 => Unmounted, 3 => KeepsChanging, 4 => Changed,
     5 => NameTaken, 6 => NoSpace, 7 => NotHeld, 8 => WrongBytes, 9 => Interrupted, 10 => Rotten,
-    11 => Excluded, 12 => Occupied, 20 => BadRules(reason), 21 => Ignored,
+    11 => Excluded, 12 => Occupied, 20 => BadRules(reason), 21 => Ignored, 22 => AwaitsRules,
     40 => NotInBundle, 41 => NoRoomInBundle,
     30 => DatabaseInUse, 31 => JournalLeft, 32 => GitLock(lock), 33 => GitWaits,
 });
@@ -119,6 +121,9 @@ impl fmt::Display for Cause {
             Self::NotInBundle => "pending, because its content has not come yet; a reply tells the peer so",
             Self::NoRoomInBundle => {
                 "left out, because a file of up to 1 MiB travels whole and this one does not fit; raise --max-size"
+            }
+            Self::AwaitsRules => {
+                "left alone until a new .puenteignore above it has arrived; sync with a replica that has that"
             }
             Self::Occupied => {
                 "a file is to replace this directory, which still holds something that is not synced; \

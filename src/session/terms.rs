@@ -3,10 +3,10 @@
 use super::gather::{Need, acknowledge};
 use super::message::Offer;
 use super::offer::{Push, Served};
-use crate::causal::{Author, Vector, WriterId};
+use crate::causal::{Vector, WriterId};
 use crate::gossip::differing;
-use crate::ledger::{Ledger, Storage};
-use crate::store::{State, Trust};
+use crate::ledger::Storage;
+use crate::store::State;
 use crate::{Error, Result};
 
 /// The terms of one round, from our side.
@@ -81,10 +81,7 @@ impl Terms<'_> {
     pub fn make_way(&self, storage: &mut impl Storage, state: &mut State, successor: WriterId) -> Result<()> {
         // Another session may have met someone since the offer.
         if self.we_adopt() && state.ledger.members.0.is_empty() {
-            storage.clear_ledger()?;
-            state.author = Author { writer: successor, name: state.author.name.clone(), last: None };
-            let ledger = Ledger { gossip: std::mem::take(&mut state.ledger.gossip), ..Ledger::default() };
-            (state.ledger, state.trust, state.deleted) = (ledger, Trust::Adopting, 0);
+            state.give_up_ledger(storage, successor)?;
         }
         Ok(())
     }
@@ -93,7 +90,8 @@ impl Terms<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ledger::Memory;
+    use crate::causal::Author;
+    use crate::ledger::{Ledger, Memory};
 
     fn offer(writer: u64, met: bool, scanning: bool) -> Offer {
         let author = Author { writer: WriterId(writer), name: "a".into(), last: None };

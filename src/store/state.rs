@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::causal::Author;
+use crate::Result;
+use crate::causal::{Author, WriterId};
 use crate::dag::RelPath;
 use crate::dag::cbor::{cbor_enum, cbor_struct};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Storage};
 
 /// How far the next scan may believe the checkout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +58,15 @@ impl State {
             last_batch: 0,
             mounts: BTreeSet::new(),
         }
+    }
+
+    /// Only for a ledger that nobody has heard of. The next scan records the folder again, as `successor`.
+    pub fn give_up_ledger(&mut self, storage: &mut impl Storage, successor: WriterId) -> Result<()> {
+        storage.clear_ledger()?;
+        self.author = Author { writer: successor, name: self.author.name.clone(), last: None };
+        let ledger = Ledger { gossip: std::mem::take(&mut self.ledger.gossip), ..Ledger::default() };
+        (self.ledger, self.trust, self.deleted) = (ledger, Trust::Adopting, 0);
+        Ok(())
     }
 
     /// False from when a ledger is given up until the next scan. The records then show versions that the

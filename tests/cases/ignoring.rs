@@ -177,6 +177,32 @@ fn a_file_that_was_scanned_before_it_was_ignored_is_not_sent() {
 }
 
 #[test]
+fn a_rule_that_is_written_before_the_first_sync_hides_even_the_names() {
+    let world = World::new();
+    let [a, b] = ["a", "b"].map(|name| world.replica(name));
+    a.write("private/key", "hush");
+    a.write("f", "1");
+    status(&a);
+    ignore_locally(&a, &["private"]);
+    meet(&a, &b).ok();
+    assert!(b.paths() == ["f"] && status(&b)["files"] == 1 && a.has("private/key"));
+}
+
+#[test]
+fn no_file_is_deleted_while_the_rules_above_it_are_pending() {
+    let pair @ Pair { a, b, .. } = &pair(&[("x.log", "1")]);
+    let c = pair.third();
+    ignore_locally(b, &[RULES]);
+    a.remove("x.log");
+    status(a);
+    a.write(RULES, "*.log");
+    pair.sync().ok();
+    meet(&c, b).exits(3).complains("x.log: left alone until");
+    meet(&c, a).ok();
+    assert_eq!(c.read("x.log"), "1");
+}
+
+#[test]
 fn nothing_syncs_under_a_mistake_until_it_is_corrected() {
     let pair @ Pair { a, b, .. } = &pair(&[]);
     a.write("d/secret.key", "1");

@@ -124,14 +124,15 @@ fn files_that_were_fetched_or_made_here_stay_up_to_date_also_when_they_move() {
 #[test]
 fn get_says_what_it_could_not_fetch_and_a_later_sync_does() {
     let world = World::new();
-    let [a, b] = partial(&world, &[("f.mp4", "1")]);
+    let [a, b] = partial(&world, &[("f.mp4", "1"), ("d/note", "2")]);
+    b.run(&["get", "d/note"]).ok().prints("here already");
     b.run(&["get", "nothing"]).exits(2).complains("knows of no nothing");
     fs::rename(&a.root, world.path("away")).unwrap();
     b.run(&["get", "f.mp4"]).exits(4).complains("f.mp4: no peer that was reached holds it");
-    assert_eq!(states(&b), ["pending f.mp4"]);
+    assert_eq!(states(&b), ["here d/note", "pending f.mp4"]);
     fs::rename(world.path("away"), &a.root).unwrap();
     b.sync(0);
-    assert_eq!(b.listing(), ["f.mp4=1"]);
+    assert_eq!(b.read("f.mp4"), "1");
 }
 
 #[test]

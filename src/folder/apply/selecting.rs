@@ -9,9 +9,10 @@ use super::needs::deleted_content;
 use super::{Applied, Passes};
 use crate::dag::{Name, RelPath};
 use crate::folder::history::Occasion;
-use crate::folder::pending::{self, Touched};
+use crate::folder::pending::{self, Effect, Touched};
 use crate::folder::select::{Scope, Selection, pins};
 use crate::folder::supply::Supplier;
+use crate::folder::watch::Depth;
 use crate::folder::{Cause, Problem, Work, checkout};
 use crate::store::{self, Durability};
 use crate::{Error, Result};
@@ -32,6 +33,7 @@ impl Work<'_> {
             let files = match self.passes(&selection, &tried, supplier, occasion)? {
                 Passes::Done(mut applied) => {
                     self.name_ignored_obstacles(&selection, &mut applied.problems);
+                    applied.problems.extend(self.held_back(&selection)?);
                     return Ok(total.and(applied));
                 }
                 Passes::RulesFirst(files) => outermost(&files),
@@ -45,7 +47,7 @@ impl Work<'_> {
             let failed: Scope = placed.problems.drain(..).map(|problem| problem.path).collect();
             total = total.and(placed);
             total.scan_again |= selection.has_ignores();
-            let read = self.read_rules(&mut total)?;
+            let read = self.read_rules(&files, &mut total)?;
             let unread = files.iter().filter(|file| !read || (!failed.is_whole() && failed.holds(file)));
             waiting.extend(unread.filter_map(|file| Some(file.split()?.0)));
         }
@@ -53,7 +55,9 @@ impl Work<'_> {
     }
 
     /// Scans, and returns whether the guard let it.
-    fn read_rules(&self, total: &mut Applied) -> Result<bool> {
+    fn read_rules(&self, files: &[RelPath], total: &mut Applied) -> Result<bool> {
+        // A watch would first let them settle.
+        files.iter().for_each(|file| self.folder.suspect(file, Depth::Name));
         let last_commit = || self.folder.store.view().map(|view| view.state.author.last);
         let before = last_commit()?;
         let mut scanned = match self.scan(false) {
@@ -68,6 +72,13 @@ impl Work<'_> {
         total.notices.append(&mut scanned.notices);
         total.scan_again |= last_commit()? != before;
         Ok(true)
+    }
+
+    /// The changes that wait for an ignore file.
+    fn held_back(&self, selection: &Selection) -> Result<Vec<Problem>> {
+        let mut pending = if selection.waiting.is_empty() { Vec::new() } else { self.pending()? };
+        pending.retain(|it| it.effect != Effect::Create && selection.waits(&it.path));
+        Ok(pending.into_iter().map(|it| Problem { path: it.path, cause: Cause::AwaitsRules }).collect())
     }
 
     /// A rule that is only for directories can hide one here whose name a peer has given to a file.

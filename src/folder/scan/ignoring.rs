@@ -1,16 +1,17 @@
-//! Reading a directory's ignore file, before any name in it is looked at.
+//! Ignore files in the scan. A directory's is read before any name in it is looked at.
 
 use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 
 use super::walk::{Report, Task, Walker};
+use crate::causal::WriterId;
 use crate::dag::{Cbor, RelPath};
 use crate::folder::select::{IGNORE_FILE, IgnoreFile, Ignores, MAX_LIST, Patterns};
 use crate::folder::sys::{Dir, Fingerprint, Kind};
 use crate::folder::watch::Depth;
-use crate::folder::{Cause, Problem, checkout};
-use crate::store::{Rows, Table, decode};
+use crate::folder::{Cause, Problem, Work, checkout, random};
+use crate::store::{Durability, Rows, State, Table, decode};
 use crate::{Error, Result};
 
 enum Fault {
@@ -62,6 +63,32 @@ impl Walker<'_> {
         };
         self.problems.lock().push(Problem { path, cause: Cause::BadRules(reason) });
         Ok(IgnoreFile::Unusable)
+    }
+}
+
+impl Work<'_> {
+    /// A replica that has met nobody can still take back the names that it recorded before they were
+    /// ignored, so that no peer learns them or waits for their content. If it does, it must scan again.
+    pub(super) fn withdraw_ignored(&self) -> Result<bool> {
+        let is_unheard = |state: &State| {
+            state.ledger.members.0.is_empty() && state.ledger.vector.writers() == [state.author.writer].into()
+        };
+        let view = self.folder.store.view()?;
+        if !is_unheard(&view.state) {
+            return Ok(false);
+        }
+        let selection = self.selection()?;
+        if !selection.has_ignores() || selection.left_out(&view)?.ignored.is_empty() {
+            return Ok(false);
+        }
+        self.folder.store.write(Durability::Now, |txn, state| {
+            // A session may have introduced it meanwhile.
+            let withdraws = is_unheard(state);
+            if withdraws {
+                state.give_up_ledger(txn, WriterId(random()?))?;
+            }
+            Ok(withdraws)
+        })
     }
 }
 

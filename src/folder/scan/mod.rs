@@ -52,7 +52,11 @@ impl Work<'_> {
         let believed = state.trust == Trust::Full && anchor == state.anchor;
         let scanned =
             self.with_sight(!believed, &|sight| self.scan_in(sight, anchor, allow_mass_delete, saved));
-        self.conclude_attrition(&scanned, allow_mass_delete).and(scanned)
+        let mut scanned = self.conclude_attrition(&scanned, allow_mass_delete).and(scanned)?;
+        if state.ledger.root.is_some() && self.withdraw_ignored()? {
+            scanned.problems = self.scan(allow_mass_delete)?.problems;
+        }
+        Ok(scanned)
     }
 
     fn scan_in(

@@ -113,6 +113,12 @@ impl Selection {
             })
     }
 
+    /// Whether what is at `path` must stay as it is until an ignore file has arrived.
+    pub fn waits(&self, path: &RelPath) -> bool {
+        self.waiting.iter().any(|dir| path.starts_with(dir) && path != dir)
+            && path.names().next_back().is_some_and(|name| name != *IGNORE_FILE)
+    }
+
     /// The rules for the names in `dir`, unless it is ignored itself.
     pub fn ignores_in(&self, dir: &RelPath) -> Option<Ignores> {
         if !self.has_ignores() {
@@ -178,10 +184,9 @@ impl<R: Rows + Nodes> Within<'_, R> {
         if implied && shown.is_none() && !self.selection.within(self.rows, &path).shows_any(entry)? {
             return Ok(Allowance::Ignored);
         }
-        let Selection { scope, waiting, .. } = self.selection;
+        let scope = &self.selection.scope;
         let leads_in = is_directory && !was_directory && scope.reaches(&path);
-        let waits =
-            shown.is_some() && *name != *IGNORE_FILE && waiting.iter().any(|it| self.dir.starts_with(it));
+        let waits = shown.is_some() && self.selection.waits(&path);
         if waits || !(scope.holds(&path) || leads_in) {
             Ok(Allowance::Later)
         } else if self.selection.is_partial() && entry.values().any(|value| value.content().is_some()) {
