@@ -4,10 +4,13 @@
 mod announce;
 mod answer;
 mod claim;
+mod command;
 mod control;
+pub mod http;
 mod pairing;
 mod served;
 mod ssh;
+mod standing;
 mod tasks;
 
 use std::net::SocketAddr;
@@ -23,8 +26,11 @@ pub use ssh::Login;
 
 use self::served::Served;
 use self::tasks::Tasks;
-use crate::folder::Progress;
+use crate::folder::watch::Stir;
+use crate::folder::{Progress, random};
 use crate::replica::Replica;
+use crate::replica::identity::PublicId;
+use crate::session::stream::Stream;
 use crate::transport::{Listener, message};
 use crate::{Error, Result};
 
@@ -40,6 +46,8 @@ pub struct Daemon {
     handler: Handler,
     tasks: Arc<Tasks>,
     stopping: AtomicBool,
+    /// Tells this run of the daemon from others. Zero if it neither watches nor calls out.
+    run: u64,
 }
 
 impl Daemon {
@@ -47,6 +55,7 @@ impl Daemon {
     pub fn start(
         replicas: Vec<Replica>,
         address: Option<SocketAddr>,
+        watch: bool,
         handler: Handler,
         mut on_wait: impl FnMut(&Replica) -> Result<()>,
     ) -> Result<Arc<Self>> {
@@ -67,6 +76,7 @@ impl Daemon {
             handler,
             tasks: Arc::default(),
             stopping: AtomicBool::new(false),
+            run: if watch { random()? | 1 } else { 0 },
         });
         for Served { replica, .. } in &daemon.folders {
             if let [Access::Served(_)] = claim([replica], Some(&daemon), &mut on_wait)? {
@@ -83,6 +93,10 @@ impl Daemon {
     /// Serves until [`Self::stop`].
     pub fn run(self: &Arc<Self>) {
         self.announce();
+        for index in (0..self.folders.len()).filter(|_| self.watches()) {
+            self.keep(index, Self::keep_scanning);
+            self.keep(index, |daemon, served, _| daemon.keep_peers(served));
+        }
         while let Some(incoming) = self.listener.accept() {
             let daemon = self.clone();
             self.tasks.spawn(move |progress| daemon.attend_remote(incoming, progress));
@@ -91,6 +105,40 @@ impl Daemon {
         if !self.tasks.stop_all(SHUTDOWN_PATIENCE) {
             tracing::warn!("some work did not stop in time; the next sync finishes it");
         }
+    }
+
+    fn keep(self: &Arc<Self>, folder: usize, work: fn(&Arc<Self>, &Served, &Progress)) {
+        let daemon = self.clone();
+        self.tasks.spawn(move |progress| {
+            let served = &daemon.folders[folder];
+            served.span().in_scope(|| work(&daemon, served, progress));
+        });
+    }
+
+    /// Whether a connection stands between `replica` and its peer `id`, whichever of them opened it.
+    pub fn is_connected(&self, replica: &Replica, id: PublicId) -> bool {
+        self.serving(replica).is_some_and(|served| served.hub.line_to(id).is_some())
+    }
+
+    /// A stream for one session over that connection, unless there is none or it ends first.
+    pub fn borrow_line(
+        &self,
+        replica: &Replica,
+        id: PublicId,
+        progress: &Progress,
+    ) -> Result<Option<Stream>> {
+        let line = self.serving(replica).and_then(|served| served.hub.line_to(id));
+        let Some(lent) = line.map(|line| line.borrow()) else { return Ok(None) };
+        progress.unless_cancelled(move || lent.recv().ok())
+    }
+
+    /// A command has ended, and may have changed anything.
+    fn stir(&self, replica: &Replica) {
+        self.serving(replica).iter().for_each(|served| served.hub.stir(Stir::Settings));
+    }
+
+    fn watches(&self) -> bool {
+        self.run != 0
     }
 
     pub fn stop(&self) {

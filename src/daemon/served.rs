@@ -6,15 +6,18 @@ use parking_lot::Mutex;
 
 use super::Daemon;
 use super::control::{Client, Socket};
+use super::standing::{Caller, Hub};
 use crate::error::shown;
+use crate::folder::watch::Stir;
 use crate::replica::identity::PublicId;
-use crate::replica::peers::Peers;
+use crate::replica::peers::{Peer, Peers};
 use crate::replica::{Held, Replica};
 use crate::{Error, Result, exchange};
 
 pub(super) struct Served {
     /// As it was when the server started. Its key is the one that the listener has.
     pub replica: Replica,
+    pub hub: Arc<Hub>,
     open: Mutex<Option<Open>>,
     last_read: Mutex<Peers>,
 }
@@ -27,7 +30,12 @@ struct Open {
 
 impl Served {
     pub fn new(replica: Replica) -> Result<Self> {
-        Ok(Self { last_read: Mutex::new(replica.peers()?), replica, open: Mutex::new(None) })
+        Ok(Self {
+            last_read: Mutex::new(replica.peers()?),
+            replica,
+            hub: Arc::default(),
+            open: Mutex::new(None),
+        })
     }
 
     /// What a trusted peer is called, and whether the list could be read. If not, the one that was
@@ -49,6 +57,29 @@ impl Served {
         Ok(())
     }
 
+    /// The peers that may be synced with now.
+    pub fn welcome_peers(&self) -> Result<Vec<Peer>> {
+        self.read_peers().map(|()| {
+            let peers = self.last_read.lock();
+            peers.iter().filter(|peer| peers.check_welcome(peer.id).is_ok()).cloned().collect()
+        })
+    }
+
+    /// Goes by the list as it was last read.
+    pub fn welcomes(&self, caller: &Caller) -> bool {
+        let peers = self.last_read.lock();
+        peers.check_welcome(caller.id).is_ok() && (!caller.by_key || peers.with_id(caller.id).is_some())
+    }
+
+    /// Names the folder in the log.
+    pub fn span(&self) -> tracing::Span {
+        tracing::info_span!("folder", replica = %self.replica.name())
+    }
+
+    pub fn if_open(&self) -> Option<Arc<Held>> {
+        self.open.lock().as_ref().map(|open| open.held.clone())
+    }
+
     /// The replica that is at the served path now.
     pub fn in_place(&self) -> Result<Replica> {
         let found = Replica::at(self.replica.path())?;
@@ -68,7 +99,11 @@ impl Served {
         }
         if open.is_none() && !daemon.is_stopping() {
             let Some(lock) = self.in_place()?.try_lock()? else { return Ok(None) };
-            let held = Arc::new(lock.open()?);
+            let mut held = lock.open()?;
+            if daemon.watches() {
+                self.watch(&mut held);
+            }
+            let held = Arc::new(held);
             let (daemon, opened) = (Arc::downgrade(daemon), Arc::downgrade(&held));
             let socket = Socket::bind(&held.replica, move |client| welcome(&daemon, &opened, client))?;
             *open = Some(Open { _socket: socket, held });
@@ -76,8 +111,20 @@ impl Served {
         Ok(open.as_ref().map(|open| open.held.clone()))
     }
 
+    fn watch(&self, held: &mut Held) {
+        let hub = self.hub.clone();
+        if let Err(error) = held.folder.start_watching(move |stir| hub.stir(stir)) {
+            tracing::warn!(
+                "cannot watch {}, so it is scanned instead: {error}; check fs.inotify.max_user_instances",
+                shown(self.replica.path())
+            );
+        }
+        self.hub.stir(Stir::Settings);
+    }
+
     /// The lock is released once the last session has ended.
     pub fn close(&self) {
+        self.hub.close();
         self.open.lock().take();
     }
 }

@@ -25,12 +25,15 @@ impl Drop for Listed {
 }
 
 impl Tasks {
-    pub fn spawn(self: &Arc<Self>, work: impl FnOnce(&Progress) + Send + 'static) {
-        let listed = Listed(self.clone(), Arc::default());
+    /// Returns the progress that stops it.
+    pub fn spawn(self: &Arc<Self>, work: impl FnOnce(&Progress) + Send + 'static) -> Arc<Progress> {
+        let progress = Arc::<Progress>::default();
+        let listed = Listed(self.clone(), progress.clone());
         self.running.lock().push(listed.1.clone());
         if let Err(error) = thread::Builder::new().name("task".into()).spawn(move || work(&listed.1)) {
             tracing::error!("cannot start a thread: {error}");
         }
+        progress
     }
 
     /// Returns whether all ended in time.

@@ -13,6 +13,7 @@ pub mod discovery;
 mod error;
 mod gate;
 pub mod launch;
+pub mod line;
 mod listener;
 pub mod message;
 pub mod pipe;

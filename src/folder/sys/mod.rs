@@ -131,6 +131,11 @@ pub fn now() -> Timestamp {
     Timestamp { seconds: now.tv_sec, nanos: now.tv_nsec as u32 }
 }
 
+/// An empty file that is on no disk.
+pub fn memory_file() -> io::Result<File> {
+    Ok(fs::memfd_create("puente", fs::MemfdFlags::CLOEXEC)?.into())
+}
+
 pub fn is_root_user() -> bool {
     rustix::process::geteuid().is_root()
 }

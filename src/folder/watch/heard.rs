@@ -14,7 +14,6 @@ use crate::folder::{Problem, Rules};
 
 /// The files in `.puente` that a daemon acts on at once.
 const SETTINGS: [&[u8]; 2] = [b"config.toml", b"peers.toml"];
-const IGNORE_FILE: &[u8] = b".puenteignore";
 
 pub struct Heard {
     pub root: PathBuf,
@@ -113,7 +112,6 @@ impl Heard {
                 self.hints.add(watched, depth, now + SETTLE);
             }
             None => self.hints.hear(watched, change, is_directory, now),
-            Some((IGNORE_FILE, _)) => self.hints.hear_of_tree(watched, change, now),
             Some((_, Ok(name))) => self.hints.hear(watched.join(&name), change, is_directory, now),
             Some((name, Err(_))) if name == STATE_DIR.as_bytes() => self.settings_changed = true,
             // Only a listing reports a name that cannot be synced.

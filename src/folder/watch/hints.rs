@@ -100,21 +100,6 @@ impl Hints {
         self.put(path, Hint { depth, since, due, is_new });
     }
 
-    /// Hears of a file that decides what all of `tree` means.
-    pub fn hear_of_tree(&mut self, tree: RelPath, change: Change, now: Instant) {
-        let rest = match change {
-            Change::Closed | Change::MovedIn => SETTLE,
-            // It may be half written.
-            _ => OPEN_REST,
-        };
-        if change == Change::Deleted {
-            self.deleted(now);
-            self.put(tree, Hint { depth: Depth::Tree, since: now, due: None, is_new: false });
-        } else {
-            self.add(tree, Depth::Tree, now + rest);
-        }
-    }
-
     /// Asks for a look no later than `due`.
     pub fn add(&mut self, path: RelPath, depth: Depth, due: Instant) {
         let mut hint = Hint { depth, since: due, due: Some(due), is_new: false };

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use focus::Depth;
 use parking_lot::Mutex;
-pub use sight::Sight;
+pub use sight::{Sight, poll_interval};
 
 use self::heard::Heard;
 use super::Folder;
@@ -53,6 +53,8 @@ pub struct Coverage {
     pub watches: u64,
     /// Trees that give no events, and are scanned instead.
     pub unwatched: u64,
+    /// Paths that the last scan could not record.
+    pub problems: u64,
 }
 
 impl Folder {
@@ -89,7 +91,9 @@ impl Watch {
 
     pub fn coverage(&self) -> Coverage {
         let heard = self.shared.heard.lock();
-        Coverage { watches: heard.table.len() as u64, unwatched: heard.unwatched.len() as u64 }
+        let [watches, unwatched, problems] =
+            [heard.table.len(), heard.unwatched.len(), heard.problems.len()].map(|count| count as u64);
+        Coverage { watches, unwatched, problems }
     }
 }
 

@@ -77,6 +77,11 @@ impl Watch {
     }
 }
 
+/// How long to wait before scanning again what gives no events, if that `took` so long.
+pub fn poll_interval(took: Duration) -> Duration {
+    POLL.max(took * POLL_SHARE)
+}
+
 /// Conflict copies that are kept aside are in no watched directory.
 fn add_copies_aside(work: &Work<'_>, view: &View, focus: &mut Focus) -> Result<()> {
     if !view.state.all_mounts().any(|mount| work.folder.area(&mount, Area::Conflicts).is_ok()) {
@@ -167,7 +172,7 @@ impl Sight<'_> {
             heard.problems = problems.to_vec();
             if heard.poll.is_none() && !heard.unwatched.is_empty() {
                 let took = self.polling.map(|began| began.elapsed()).unwrap_or_default();
-                heard.poll = Some(Instant::now() + POLL.max(took * POLL_SHARE));
+                heard.poll = Some(Instant::now() + poll_interval(took));
             }
             let is_short = |&(id, links): &(_, u32)| heard.table.paths(id).count() < links as usize;
             let unmet = !self.is_whole() && self.linked.lock().iter().any(is_short);

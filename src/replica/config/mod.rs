@@ -4,6 +4,7 @@ mod attributes;
 mod hooks;
 mod network;
 mod select;
+mod serve;
 
 use std::fmt;
 use std::time::Duration;
@@ -30,6 +31,7 @@ struct Config {
     hooks: Hooks,
     ignore: select::IgnoreSection,
     want: select::WantSection,
+    serve: serve::ServeSection,
     attributes: attributes::AttributesSection,
     network: network::Network,
 }
