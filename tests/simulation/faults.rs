@@ -1,5 +1,6 @@
-//! The merge, broken on purpose. An oracle that let these pass would prove nothing.
+//! The merge and the drop, broken on purpose. An oracle that let these pass would prove nothing.
 
+use puente::carry::drops::Intent;
 use puente::causal::Commit;
 use puente::dag::RelPath;
 use puente::ledger::{Edits, Register};
@@ -7,7 +8,7 @@ use puente::ledger::{Edits, Register};
 use crate::history::History;
 use crate::machine::{Books, Update};
 use crate::model::{Fault, Model};
-use crate::oracle::{LOST, RETURNED};
+use crate::oracle::{LAST_COPY, LOST, RETURNED};
 use crate::search::Failure;
 
 /// Replaces a register, and leaves no trace of that in the causal history.
@@ -62,6 +63,15 @@ impl Fault for WinnerByHash {
     }
 }
 
+/// A replica confirms a file although it is waiting to drop its own copy.
+struct ConfirmsWhileDropping;
+
+impl Fault for ConfirmsWhileDropping {
+    fn heeded(_: &[Intent]) -> &[Intent] {
+        &[]
+    }
+}
+
 /// Finds a history in which `F` breaks `rule`, and checks that it shrinks to a story that is the fault's alone.
 fn assert_caught<F: Fault>(rule: &str) {
     let mut failures = (0..2000).filter_map(|seed| Failure::of::<Model<F>>(History::draw(seed)));
@@ -85,4 +95,9 @@ fn without_the_floor_a_deleted_version_returns() {
 #[test]
 fn a_winner_by_hash_loses_the_other_edit() {
     assert_caught::<WinnerByHash>(LOST);
+}
+
+#[test]
+fn two_that_confirm_each_other_remove_the_last_copy() {
+    assert_caught::<ConfirmsWhileDropping>(LAST_COPY);
 }

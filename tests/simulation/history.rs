@@ -7,6 +7,7 @@ use puente::ledger::MAX_LEAF;
 use crate::exchange::Session;
 use crate::machine::{Item, Machine, Manner, Thing, Update, path};
 use crate::oracle::{Verdict, copied_from};
+use crate::partial::{Wish, some_rules};
 use crate::world::{Seat, World};
 
 /// Few enough to collide, and nested so that files and directories fight over names.
@@ -74,7 +75,19 @@ enum Act {
     Clone,
     /// A new replica starts with a copy of the peer's files.
     Join,
+    /// Changes the `[want]` rules.
+    Want,
+    Intend,
+    Drop,
+    Withdraw,
+    Get,
 }
+
+/// What is mixed into every third history, evenly.
+const PARTIAL_ACTS: [Act; 12] = {
+    use Act::{Drop, Get, Intend, Sync, Want, Withdraw};
+    [Want, Intend, Intend, Intend, Drop, Drop, Drop, Withdraw, Get, Sync, Sync, Sync]
+};
 
 /// How often each act comes up, on average.
 const WEIGHTS: [(Act, usize); 27] = [
@@ -137,6 +150,14 @@ impl History {
         if dice.below(64) == 0 {
             urn.extend(std::iter::repeat_n(Act::Crowd, urn.len() / 16));
         }
+        if seed % 3 == 1 {
+            // The oracle can ask less once a disk is lost.
+            let loses_disks = seed.is_multiple_of(4);
+            urn.retain(|act| {
+                loses_disks || !matches!(act, Act::Restore | Act::TornRestore | Act::Clone | Act::Join)
+            });
+            urn.extend(PARTIAL_ACTS.repeat(urn.len() / PARTIAL_ACTS.len()));
+        }
         let len = 10 + dice.below(MAX_STEPS - 10);
         let step = |_| {
             let ([seat, peer], act) = (dice.pair(replicas), urn[dice.below(urn.len())]);
@@ -186,6 +207,13 @@ impl Step {
             Act::Collect => world.update(seat, &Update::Collect)?,
             Act::Retire => world.retire(seat, peer)?,
             Act::BackUp | Act::Restore | Act::TornRestore | Act::Clone | Act::Join => self.copy_disks(world),
+            Act::Want => world.wish(seat, &Wish::Want(some_rules(choice)))?,
+            Act::Intend => {
+                world.wish(seat, &Wish::Intend(path(if choice % 2 == 0 { "" } else { self.path })))?
+            }
+            Act::Drop => world.wish(seat, &Wish::Drop)?,
+            Act::Withdraw => world.wish(seat, &Wish::Withdraw)?,
+            Act::Get => world.wish(seat, &Wish::Get)?,
             _ => self.by_hand(world),
         }
         Ok(())

@@ -13,6 +13,8 @@ use puente::session::offer::Served;
 use puente::session::terms::Terms;
 use puente::store::State;
 
+use crate::partial::Wish;
+
 /// A value, with a number in place of its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Thing {
@@ -184,4 +186,8 @@ pub trait Machine: Sized {
     fn update(&mut self, update: &Update<'_>) -> puente::Result<()>;
     /// Fetches from `source`. With a `fuse`, the process dies after about that many steps.
     fn apply(&mut self, source: &Self, fuse: Option<usize>);
+    /// Answers the others' intents to drop, as follows each apply.
+    fn tend(&mut self);
+    /// It follows a scan.
+    fn grant(&mut self, wish: &Wish, unique: u64);
 }

@@ -12,6 +12,7 @@ mod history;
 mod machine;
 mod model;
 mod oracle;
+mod partial;
 mod real;
 mod search;
 mod stories;

@@ -5,22 +5,31 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 use std::rc::Rc;
 
+use puente::carry::Live;
+use puente::carry::drops::Intent;
 use puente::causal::{Author, Commit, WriterId};
 use puente::dag::{Domain, RelPath};
 use puente::folder::pending::Effect;
 use puente::folder::plan::{Step, plan};
 use puente::folder::record::{COPY_MODE, CopyName, Record, Shown};
 use puente::folder::scan::{Belief, Found, is_intact, judge};
+use puente::folder::select::Wants;
 use puente::folder::sys::Fingerprint;
 use puente::folder::writes::write_changes;
 use puente::ledger::{Edits, Entry, Memory, Timestamp, Value, Version};
 use puente::store::{State, Trust};
 
 use crate::machine::{Books, Files, Item, Machine, Thing, Update, WholeSession};
+use crate::partial::Wish;
 
 /// Tampers with what goes into the ledger or comes out of it, to show that the oracle notices.
 pub trait Fault {
     fn committing(_commit: &mut Commit) {}
+
+    /// The intents that keep a replica from confirming.
+    fn heeded(intents: &[Intent]) -> &[Intent] {
+        intents
+    }
 
     fn updating(books: &mut Books, update: &Update<'_>) -> puente::Result<()> {
         update.run(&mut books.memory, &mut books.state)
@@ -58,6 +67,9 @@ pub struct Model<F = Sound> {
     scanned_at: i64,
     applied: bool,
     restored: bool,
+    wants: Wants,
+    dropped: BTreeSet<RelPath>,
+    intents: Vec<Intent>,
     fault: PhantomData<F>,
 }
 
@@ -119,6 +131,15 @@ impl<F: Fault> Model<F> {
         })
     }
 
+    fn records(&self, live: Live<'_>) -> bool {
+        self.checkout.get(live.path).is_some_and(|record| record.contents().any(|it| it == live.content))
+    }
+
+    fn wants(&self, value: &Value, path: &RelPath) -> bool {
+        let is_wanted = |size| self.wants.wants(path, size) && !self.dropped.contains(path);
+        value.content().is_none_or(|content| is_wanted(content.size)) || self.holds(value, path)
+    }
+
     fn stage(&mut self, place: &RelPath, version: Version, is_copy: bool) -> Shown {
         let thing = match Thing::of(&version.value) {
             Thing::Gone if !is_copy => return Shown::absent(),
@@ -167,12 +188,14 @@ impl<F: Fault> Model<F> {
     /// Takes the steps for one name while `fuel` lasts. Returns whether none is left.
     fn settle(&mut self, path: &RelPath, entry: &Entry, source: &Self, fuel: &mut usize) -> bool {
         let mut record = self.checkout.get(path).cloned().unwrap_or_default();
-        if plan(entry, &record, |_| true).is_empty() {
+        if plan(entry, &record, |value| self.wants(value, path)).is_empty() {
             return true;
         }
         let at_home = |value| self.disk.values().any(|inode| inode.item.thing == value);
         let have = |value: &Value| {
-            value.content().is_none() || at_home(Thing::of(value)) || source.holds(value, path)
+            let is_there =
+                value.content().is_none() || at_home(Thing::of(value)) || source.holds(value, path);
+            is_there && self.wants(value, path)
         };
         let steps = plan(entry, &record, have);
         let dir = path.split().unwrap().0;
@@ -189,9 +212,8 @@ impl<F: Fault> Model<F> {
                 *fuel -= 1;
             }
         }
-        let settled = plan(entry, &record, |_| true).is_empty();
         self.checkout.insert(path.clone(), record);
-        settled
+        plan(entry, &self.checkout[path], |value| self.wants(value, path)).is_empty()
     }
 }
 
@@ -201,12 +223,24 @@ impl<F: Fault> Machine for Model<F> {
     fn new(name: &str, unique: u64) -> Self {
         let state = State::new(Author { writer: WriterId(unique), name: name.to_owned(), last: None }, 0);
         let books = Rc::new(Books { state, memory: Memory::default() });
-        let (disk, checkout, fault) = Default::default();
-        Self { disk, clock: 0, books, checkout, scanned_at: 0, applied: true, restored: false, fault }
+        let (disk, checkout, wants, dropped, intents, fault) = Default::default();
+        Self {
+            disk,
+            clock: 0,
+            books,
+            checkout,
+            scanned_at: 0,
+            applied: true,
+            restored: false,
+            wants,
+            dropped,
+            intents,
+            fault,
+        }
     }
 
     fn restored(&self) -> Self {
-        let mut copy = Self { restored: true, ..self.cloned().unwrap() };
+        let mut copy = Self { restored: true, intents: Vec::new(), ..self.cloned().unwrap() };
         for (place, inode) in &self.disk {
             let now = copy.tick();
             copy.disk.insert(place.clone(), Inode { number: now as u64, ctime: now, ..*inode });
@@ -219,6 +253,9 @@ impl<F: Fault> Machine for Model<F> {
             disk: self.disk.clone(),
             books: self.books.clone(),
             checkout: self.checkout.clone(),
+            wants: self.wants.clone(),
+            dropped: self.dropped.clone(),
+            intents: self.intents.clone(),
             ..*self
         })
     }
@@ -316,5 +353,41 @@ impl<F: Fault> Machine for Model<F> {
         for (path, entry) in others.into_iter().chain(leaving.into_iter().rev()) {
             self.applied &= self.settle(path, entry, source, &mut fuel);
         }
+    }
+
+    fn tend(&mut self) {
+        let mut books = (*self.books).clone();
+        let verified = &mut |live: Live<'_>| Ok(self.holds(&Value::File(live.content), live.path));
+        books.post_drops(
+            &self.intents,
+            F::heeded(&self.intents),
+            &mut |live| Ok(self.records(live)),
+            verified,
+        );
+        self.books = books.into();
+    }
+
+    fn grant(&mut self, wish: &Wish, unique: u64) {
+        match wish {
+            Wish::Want(wants) => self.wants = wants.clone(),
+            Wish::Intend(top) => {
+                let intent = Intent::new(self.books.known(), top, unique, &mut |it| Ok(self.records(it)));
+                self.intents.retain(|other| other.top != *top);
+                self.intents.push(intent.unwrap());
+            }
+            Wish::Drop => {
+                let alone = |live: Live<'_>| self.records(live) && self.checkout[live.path].copies.is_empty();
+                for path in Vec::from_iter(self.intents.iter().flat_map(|it| self.books.confirmed(it, alone)))
+                {
+                    self.remove(&path);
+                    self.checkout.remove(&path);
+                    self.dropped.insert(path);
+                }
+            }
+            Wish::Withdraw => self.intents.clear(),
+            Wish::Get => self.dropped.clear(),
+        }
+        self.applied = false;
+        self.tend();
     }
 }

@@ -29,6 +29,7 @@ macro_rules! require {
 pub(crate) use require;
 
 pub const LOST: &str = "a version was lost";
+pub const LAST_COPY: &str = "the last copy of a live version was removed";
 pub const RETURNED: &str = "a superseded version returned";
 
 type Version = (RelPath, Thing, Dot);
@@ -41,6 +42,8 @@ struct Fate {
     collected: bool,
     /// The seat whose disk it was written on, for as long as that disk exists.
     author: Option<usize>,
+    /// Some replica has dropped it, so that any disk may have had the last copy.
+    dropped: bool,
 }
 
 #[derive(Default)]
@@ -48,6 +51,7 @@ pub struct Oracle {
     fates: BTreeMap<Version, Fate>,
     /// The commits that each writer, or a clone of it, has ever held.
     heard: BTreeSet<(WriterId, Dot)>,
+    any_destroyed: bool,
 }
 
 /// What the oracle remembers of one replica. It is copied along with the replica.
@@ -147,6 +151,20 @@ impl Witness {
 
     pub fn versions(&self) -> impl Iterator<Item = (&RelPath, Thing)> {
         self.versions.iter().map(|(path, thing, _)| (path, *thing))
+    }
+
+    /// Judges what a drop did to the disk, and returns what it removed.
+    pub fn dropped(&mut self, files: Files) -> Result<Vec<(RelPath, Thing)>, Violation> {
+        let mut dropped = Vec::new();
+        for (place, old, new) in changes(&self.files, &files) {
+            let is_plain = matches!((old, new), (Some(Thing::File(_)), Some(Thing::Gone)))
+                && self.live(&place) == old.into_iter().collect();
+            require!(is_plain, "a drop touched more than a path's one live file", "{old:?} at {place}");
+            self.base.remove(&place);
+            dropped.extend(old.map(|old| (place, old)));
+        }
+        self.files = files;
+        Ok(dropped)
     }
 
     /// Judges what Puente did to the disk.
@@ -276,7 +294,25 @@ impl Oracle {
         Ok(())
     }
 
+    /// Each version that `dropper` has removed is on another disk, unless some user has replaced it. A change
+    /// that is not scanned yet does not count, since it will be such a replacement.
+    pub fn dropped(&mut self, dropped: &[(RelPath, Thing)], dropper: &Witness, all: &[&Witness]) -> Verdict {
+        for version @ (path, thing, _) in &dropper.versions {
+            if dropped.contains(&(path.clone(), *thing)) {
+                let fate = &self.fates[version];
+                let kept = all.iter().any(|witness| shown_at(&witness.base, path).contains(thing));
+                require!(kept || !fate.successors.is_empty() || self.any_destroyed, LAST_COPY, "{version:?}");
+            }
+        }
+        // An equal write that the dropper had not heard of may be what is live in the end.
+        let equal =
+            self.fates.iter_mut().filter(|((path, thing, _), _)| dropped.contains(&(path.clone(), *thing)));
+        equal.for_each(|(_, fate)| fate.dropped = true);
+        Ok(())
+    }
+
     pub fn disk_destroyed(&mut self, seat: usize) {
+        self.any_destroyed = true;
         self.fates.values_mut().for_each(|fate| _ = fate.author.take_if(|author| *author == seat));
     }
 
@@ -286,7 +322,12 @@ impl Oracle {
         let (first, mut whole) = (witnesses[0], true);
         for version @ (path, thing, _) in first.versions.iter().filter(|(_, thing, _)| thing.is_leaf()) {
             if !witnesses.iter().any(|witness| shown_at(&witness.files, path).contains(thing)) {
-                require!(self.fates[version].author.is_none(), "live bytes are on no disk", "{version:?}");
+                let Fate { author, dropped, .. } = self.fates[version];
+                require!(
+                    author.is_none() || (dropped && self.any_destroyed),
+                    "live bytes are on no disk",
+                    "{version:?}"
+                );
                 whole = false;
             }
         }

@@ -15,10 +15,13 @@ use std::time::{Duration, UNIX_EPOCH};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use puente::Error;
+use puente::carry::Errands;
 use puente::dag::{Name, RelPath, STATE_DIR};
 use puente::folder::history::Occasion;
+use puente::folder::select::pins;
 use puente::folder::supply::{Provider, Request, Supplier};
-use puente::folder::{Folder, Progress, Rules, STORE_FILE};
+use puente::folder::{Folder, Progress, Rules, STORE_FILE, Work};
+use puente::gossip::{Board, Posts};
 use puente::ledger::{Memory, Position, descend};
 use puente::session::stream::{Capacity, Sink, Stream};
 use puente::session::{self, Options, Party, Report};
@@ -27,9 +30,11 @@ use puente::transport::pipe;
 use tempfile::TempDir;
 
 use crate::machine::{Books, Files, Item, Machine, Manner, Thing, Update, WholeSession, bytes_of};
+use crate::partial::Wish;
 
 pub struct Real {
     folder: Folder,
+    rules: Rules,
     dir: TempDir,
 }
 
@@ -40,7 +45,11 @@ impl Real {
         let dir = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         fs::create_dir(dir.path().join(STATE_DIR)).unwrap();
         make_state(dir.path());
-        Self { folder: Folder::open(dir.path(), &[]).unwrap(), dir }
+        Self { folder: Folder::open(dir.path(), &[]).unwrap(), rules: Rules::default(), dir }
+    }
+
+    fn work<T>(&self, job: impl FnOnce(&Work<'_>) -> puente::Result<T>) -> puente::Result<T> {
+        job(&self.folder.work(&self.rules, &Progress::default())?)
     }
 
     fn at(&self, place: &RelPath) -> PathBuf {
@@ -77,10 +86,10 @@ impl Real {
             Stream { sink: Box::new(sink), ..stream }
         };
         let (ours, theirs) = pipe::pair();
-        let (ours, theirs, rules) = (fused(ours), fused(theirs), &Rules::default());
+        let (ours, theirs) = (fused(ours), fused(theirs));
         let progress: [Progress; 2] = Default::default();
-        let party = |folder, progress| Party { folder, rules, progress, peer: "peer" };
-        let (caller, answerer) = (party(&self.folder, &progress[0]), party(&other.folder, &progress[1]));
+        let [caller, answerer] = [(self, &progress[0]), (other, &progress[1])]
+            .map(|(Self { folder, rules, .. }, progress)| Party { folder, rules, progress, peer: "peer" });
         std::thread::scope(|scope| {
             let answered = scope.spawn(|| session::answer(&answerer, false, theirs));
             let options = Options { allow_mass_delete: true, ..Options::default() };
@@ -222,6 +231,9 @@ impl Machine for Real {
             let commits = ledger.lineage(&view).beyond(writer, std::iter::empty()).unwrap();
             memory.commits.extend(commits.into_iter().map(|commit| (commit.dot, commit)));
         }
+        for &topic in ledger.gossip.sums.keys() {
+            view.each_post(topic, &mut |post| memory.put_post(&post)).unwrap();
+        }
         Rc::new(Books { state: view.state.clone(), memory })
     }
 
@@ -230,21 +242,39 @@ impl Machine for Real {
     }
 
     fn scan(&mut self, _unique: u64) {
-        let (rules, progress) = Default::default();
-        let scanned = self.folder.work(&rules, &progress).unwrap().scan(true).unwrap();
-        assert_eq!(scanned.problems, []);
+        assert_eq!(self.work(|work| work.scan(true)).unwrap().problems, []);
     }
 
     fn update(&mut self, update: &Update<'_>) -> puente::Result<()> {
-        let (rules, progress) = Default::default();
-        let work = self.folder.work(&rules, &progress)?;
-        work.folder.store.write(Durability::Now, |txn, state| update.run(txn, state))
+        self.work(|work| work.folder.store.write(Durability::Now, |txn, state| update.run(txn, state)))
     }
 
     fn apply(&mut self, source: &Self, fuse: Option<usize>) {
-        let (rules, progress, asked) = Default::default();
+        let asked = Default::default();
         let supplier = Neighbour { folder: &source.folder, asked, left: fuse.unwrap_or(usize::MAX).into() };
-        let work = self.folder.work(&rules, &progress).unwrap();
-        expect_success(work.apply(Some(&supplier), &Occasion::now("peer")), fuse);
+        expect_success(self.work(|work| work.apply(Some(&supplier), &Occasion::now("peer"))), fuse);
+    }
+
+    fn tend(&mut self) {
+        self.work(|work| work.tend(None)).unwrap();
+    }
+
+    fn grant(&mut self, wish: &Wish, _unique: u64) {
+        if let Wish::Want(wants) = wish {
+            self.rules.wants = wants.clone();
+        }
+        let view = self.folder.store.view().unwrap();
+        let intents = Errands::read(&view, &view.state).unwrap().intents;
+        let granted = self.work(|work| match wish {
+            Wish::Want(_) => Ok(()),
+            Wish::Intend(top) => work.intend_to_drop(top).map(drop),
+            Wish::Drop => intents.iter().try_for_each(|intent| work.drop_confirmed(&intent.top).map(drop)),
+            Wish::Withdraw => work.withdraw_intents(&RelPath::ROOT).map(drop),
+            Wish::Get => work.folder.store.write(Durability::Now, |txn, _| {
+                let pinned = txn.keys(Table::Pins, &[])?;
+                pinned.iter().try_for_each(|key| pins::set(txn, &RelPath::from_sort_key(key).unwrap(), None))
+            }),
+        });
+        granted.unwrap();
     }
 }

@@ -106,6 +106,8 @@ pub struct World<M> {
     pub snapshots: Vec<Rc<Offered>>,
     pub keeps_snapshots: bool,
     pub oracle: Oracle,
+    /// Whether any replica has had rules, or has tried to drop.
+    pub is_partial: bool,
     /// Whether a disk was destroyed, so that tombstones may wait for it for ever.
     lost_a_member: bool,
     dice: Dice,
@@ -126,6 +128,7 @@ impl<M: Machine> World<M> {
             snapshots,
             keeps_snapshots: true,
             oracle,
+            is_partial: false,
             lost_a_member: false,
             dice,
             clock: 0,
@@ -168,6 +171,9 @@ impl<M: Machine> World<M> {
     pub fn apply(&mut self, seat: usize, source: usize, fuse: Option<usize>) -> Verdict {
         let [ours, theirs] = self.seats.get_disjoint_mut([seat, source]).unwrap();
         ours.machine.apply(&theirs.machine, fuse);
+        if self.is_partial && fuse.is_none() {
+            ours.machine.tend();
+        }
         self.audit(seat)
     }
 
@@ -198,6 +204,7 @@ impl<M: Machine> World<M> {
     pub fn settle(&mut self) -> Result<bool, Violation> {
         self.sessions.clear();
         self.keeps_snapshots = false;
+        self.want_everything()?;
         let state = |world: &Self| {
             let of = |seat: &Seat<M>| (seat.machine.books().state.ledger.clone(), seat.witness.files.clone());
             world.seats.iter().map(of).collect::<Vec<_>>()
