@@ -1,6 +1,6 @@
 //! Proxies, published addresses and discovery: where a peer is looked for, and where it never is.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::process::Command;
 
@@ -86,7 +86,6 @@ fn a_peer_with_a_proxy_is_never_called_or_looked_up_directly() {
 
 #[test]
 fn an_onion_name_goes_to_the_proxy_and_nowhere_else() {
-    use std::io::{Read, Write};
     let (_host, world) = (Host::new(), World::new());
     let [a, b] = ["a", "b"].map(|name| world.replica(name));
     a.run(&["peer", "add", "b", &b.id(), "hidden.onion"]).exits(2).complains("--proxy");

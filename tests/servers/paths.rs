@@ -8,7 +8,7 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::network::{Host, drop_incoming, listening, two_hosts, until};
+use crate::network::{Host, drop_incoming, listening, run, two_hosts, until};
 use crate::sshd::Sshd;
 use crate::support::{Folder, Running, Server, World};
 
@@ -166,13 +166,26 @@ macro_rules! over {
 over!(quic: Quic, tcp: Tcp, socks: Socks, ssh: Ssh);
 
 #[test]
+fn a_daemon_keeps_a_line_over_tcp_and_through_a_proxy() {
+    for way in [Way::Tcp, Way::Socks] {
+        let pair = Pair::new(way);
+        let near = Server::start(pair.a.command(&["serve"]));
+        near.await_log("connected to b");
+        for name in ["one", "two"] {
+            pair.a.write(name, "1");
+            until("it arrives", || pair.b.has(name));
+        }
+    }
+}
+
+#[test]
 fn the_protocol_that_worked_is_remembered() {
     let pair = Pair::new(Way::Tcp);
     pair.a.sync(0);
     assert!(pair.a.read(".puente/whereabouts.toml").contains(&pair.b.id()));
 
     pair.hosts[1].enter();
-    crate::network::run("nft flush ruleset");
+    run("nft flush ruleset");
     drop_incoming("tcp");
     pair.hosts[0].enter();
     pair.a.sync(0);

@@ -175,3 +175,21 @@ fn a_timeout_ends_the_whole_process_tree() {
         until("all have ended", || pids.split_whitespace().all(is_gone));
     }
 }
+
+#[test]
+fn a_daemon_keeps_a_line_over_ssh_whether_or_not_a_server_is_there() {
+    let login = Login::new();
+    let (a, b) = (&login.a, login.met());
+    let _near = Server::start(a.command(&["serve", "--listen", "127.0.0.1:0"]));
+    let crosses = |name: &str| {
+        a.write(format!("{name}-from-a"), "1");
+        until("it arrives there", || b.has(format!("{name}-from-a")));
+        b.write(format!("{name}-from-b"), "2");
+        until("it arrives here", || a.has(format!("{name}-from-b")));
+        b.run(&["status"]).ok();
+    };
+    crosses("unserved");
+    let far = login.serve(&b, &[]);
+    far.await_log("connected to a");
+    crosses("served");
+}

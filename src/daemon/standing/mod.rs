@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
+pub use agenda::News;
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 pub use talk::Caller;

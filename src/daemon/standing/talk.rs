@@ -137,6 +137,11 @@ impl Daemon {
             progress.leave_unattended();
         }
         let stream = match turn {
+            // A read-only ssh key may claim any id, and the command would grant it the rights of that peer.
+            Turn::Lend(_) if caller.read_only => {
+                (stream.cut)();
+                return None;
+            }
             Turn::Lend(borrower) => borrower.send(stream).err()?.into_inner(),
             Turn::Call | Turn::Answer { .. } => stream,
         };

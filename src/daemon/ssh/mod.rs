@@ -8,11 +8,10 @@ use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
-use super::claim::hold_soon;
 use super::{Access, claim};
 use crate::causal::is_replica_name;
 use crate::error::{Doing, shown};
-use crate::exchange::{self, Other};
+use crate::exchange::Other;
 use crate::folder::{Folder, Progress, Rules};
 use crate::replica::identity::PublicId;
 use crate::replica::{Replica, default_name, real_path, secret_dirs};
@@ -22,6 +21,8 @@ use crate::transport::message::{encode, read};
 use crate::transport::ssh::message::{Card, Found, MAX_MESSAGE, Machine, Occupant, Reply, Request, greeting};
 use crate::transport::ssh::stream;
 use crate::{Error, Result};
+
+mod unserved;
 
 /// What the caller may do.
 pub struct Login {
@@ -66,13 +67,8 @@ impl Login {
                 control.hand_over(caller, self.read_only, pipes).map_err(Error::Disconnected)
             }
             Site::Replica(Access::Held(held), Card { id, name }) => {
-                let replica = held.replica.clone();
-                // A hook before the sync may run `puente` itself.
-                let kept =
-                    Some(held).filter(|_| replica.hooks().is_ok_and(|hooks| hooks.before.0.is_empty()));
-                let hold = || kept.map_or_else(|| hold_soon(&replica, None, progress), Ok);
                 let caller = Other { read_only: self.read_only, ..Other::new(Some(id), &name) };
-                exchange::attend(&replica, hold, caller, progress, stream).map(drop)
+                unserved::answer(held, caller, progress, stream)
             }
             Site::Directory(path) => self.answer_as_directory(&path, progress, stream),
             Site::Nothing => {
