@@ -7,7 +7,7 @@ use crate::Result;
 use crate::causal::WriterId;
 use crate::dag::{Cbor, Domain};
 use crate::folder::scan::Scanned;
-use crate::replica::contact::Contacts;
+use crate::replica::contact::{Contact, Contacts};
 use crate::replica::identity::{Identity, PublicId};
 use crate::session::Party;
 use crate::store::Durability;
@@ -30,8 +30,7 @@ pub struct Reader {
 impl Reader {
     pub fn of(id: PublicId, contacts: &Contacts) -> Self {
         let contact = contacts.get(&id).filter(|it| it.last_success.is_some() && !it.by_bundle);
-        let writer = contact.and_then(|contact| u64::from_str_radix(contact.writer.as_ref()?, 16).ok());
-        Self { id, in_session_as: writer.map(WriterId) }
+        Self { id, in_session_as: contact.and_then(Contact::writer) }
     }
 }
 

@@ -183,7 +183,6 @@ pub enum Input<'a> {
 pub struct Opener<'a> {
     pub input: Input<'a>,
     pub key: Arc<Key>,
-    pub checksum: Checksum,
     transcript: blake3::Hasher,
     pub frames: u64,
     pub bytes: u64,
@@ -253,7 +252,6 @@ impl<'a> Opener<'a> {
         Ok(Self {
             input,
             key: key.into(),
-            checksum,
             transcript: transcript(&header),
             frames: 0,
             bytes: header.len() as u64,

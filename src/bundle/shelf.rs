@@ -10,7 +10,9 @@ use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
+use super::BundleError;
 use super::known::Cargo;
+use super::open::out_of_place;
 use super::record::{Item, Record};
 use super::seal::{Input, Key, Opener, decode, reading};
 use super::volumes::Volumes;
@@ -130,8 +132,7 @@ impl Block {
 }
 
 pub struct Shelf {
-    volumes: Volumes,
-    key: Arc<Key>,
+    source: Option<(Volumes, Arc<Key>)>,
     index: Index,
     /// The latest first.
     cache: Mutex<VecDeque<Block>>,
@@ -141,6 +142,11 @@ pub struct Shelf {
 }
 
 impl Shelf {
+    pub fn empty() -> Self {
+        let (index, cache) = Default::default();
+        Self { source: None, index, cache, requests: crossbeam_channel::unbounded(), is_last: true }
+    }
+
     /// Reads the rest of a bundle, or the next instalment of a stream, and notes its `cargo`.
     pub fn stock(
         opener: &mut Opener<'_>,
@@ -172,19 +178,18 @@ impl Shelf {
                     }
                 }
                 (_, Record::End) => break stocker.opener.check_end().map(|()| true)?,
-                _ => return Err(Error::protocol("a record of its bundle is out of place")),
+                _ => return Err(out_of_place()),
             }
         };
         index.small.sort_unstable();
         cargo.finished.add(&ids.into());
-        let (cache, requests) = (Mutex::default(), crossbeam_channel::unbounded());
-        Ok(Self { volumes, key, index, cache, requests, is_last })
+        Ok(Self { source: Some((volumes, key)), index, is_last, ..Self::empty() })
     }
 
     fn expand(&self, Frame { number, offset, len }: Frame) -> Result<Vec<u8>> {
-        let mut sealed = vec![0; len];
-        reading(self.volumes.read_exact_at(&mut sealed, offset))?;
-        self.key.expand(number, &mut sealed)
+        let ((volumes, key), mut sealed) = (self.source.as_ref().ok_or(BundleError::CutShort)?, vec![0; len]);
+        reading(volumes.read_exact_at(&mut sealed, offset))?;
+        key.expand(number, &mut sealed)
     }
 
     fn with_block<T>(&self, number: u32, look: impl FnOnce(&Block) -> T) -> Result<T> {

@@ -62,7 +62,7 @@ impl Stock {
         let stowed = Ids::from_iter(work.folder.stowed().iter().map(|file| file.hash));
         each_file(view.tree(), |path, _, content| {
             let Some((dir, name)) = path.split() else { return Ok(()) };
-            let record = finder.find(view, &dir, &name)?;
+            let record = finder.find(view, &dir, &name)?.filter(|record| !record.is_ignored());
             let shown = || record.iter().flat_map(|record| record.contents());
             let id = content.hash.short();
             let mark = if shown().any(|shown| shown == content) {

@@ -1,220 +1,190 @@
-//! Taking a bundle in: the same gather, merge and apply as in a session, with nobody to ask.
+//! Taking bundles in: the same gather, merge and apply as in a session, with nobody to ask.
 
-use super::carrier::Carrier;
+use super::carrier::{Carrier, Reader};
 use super::known::{AboutPeer, Cargo, Heard, Holdings, next_serial};
-use super::record::{Head, Record};
-use super::seal::{Checksum, Input, Opener};
+use super::open::{Opened, read_holdings};
+use super::outline;
+use super::record::Head;
 use super::shelf::Shelf;
-use super::{BundleError, outline};
+use crate::Result;
 use crate::causal::{Commits, Vector, WriterId};
 use crate::folder::history::Occasion;
 use crate::folder::pending::pending_in;
-use crate::folder::{Cause, Notice, Phase, Problem, Rules, random};
-use crate::replica::identity::{Identity, PublicId};
-use crate::session::gather::{Gathered, MAX_ENTRIES, Need, PartSource, acknowledge, gather};
-use crate::session::message::{Offer, Part, Want};
+use crate::folder::{Cause, Notice, Phase, Problem, random};
+use crate::ledger::Value;
+use crate::replica::identity::PublicId;
+use crate::replica::peers::Peer;
+use crate::session::Report;
+use crate::session::gather::{Gathered, Need, acknowledge, gather};
+use crate::session::message::Offer;
 use crate::session::offer::Served;
 use crate::session::terms::Terms;
-use crate::session::{Report, Side};
-use crate::store::{Durability, State, Txn};
-use crate::{Error, Result};
+use crate::store::{Durability, State, Txn, View};
 
-/// A bundle that is for this replica, and whose head is signed by the writer that it names.
-/// Whether that writer is trusted is for the caller to decide.
-pub struct Opened<'a> {
-    pub head: Head,
-    opener: Opener<'a>,
+/// One scan, and then any number of bundles. It is one sync in the log.
+pub struct Intake<'a> {
+    carrier: &'a Carrier<'a>,
+    dry_run: bool,
+    occasion: Occasion,
+    /// Its problems are the scan's until the end.
+    pub(super) report: Report,
+    /// Those of the last apply, which has tried every pending path again.
+    unapplied: Option<Vec<Problem>>,
 }
 
-/// How far a bundle is taken in.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Welcome {
-    /// Only for what its writer acknowledges and lacks.
-    pub read_only: bool,
-    pub dry_run: bool,
-}
-
-#[derive(Debug, Default)]
-pub struct Taken {
-    side: Side,
-    bytes: u64,
-    /// Whether the ledger has changed.
-    merged: bool,
-    pub(super) cargo: Cargo,
-}
-
-impl Taken {
-    pub fn add_to(self, report: &mut Report) {
-        let (Side { counts, conflicts, mut problems, mut notices, planned, .. }, here) =
-            (self.side, &mut report.here);
-        report.learned |= self.merged || counts.total() > 0;
-        report.traffic.bytes_received += self.bytes;
-        here.counts += counts;
-        here.conflicts = conflicts;
-        here.problems.append(&mut problems);
-        here.notices.append(&mut notices);
-        here.planned.extend(planned);
-    }
-}
-
-impl<'a> Opened<'a> {
-    pub fn new(input: Input<'a>, identity: &Identity) -> Result<Self> {
-        Self::expecting(input, identity, None)
+impl<'a> Intake<'a> {
+    /// `readers` are those that bundles will be written for afterwards.
+    pub fn begin(carrier: &'a Carrier<'a>, readers: &[Reader], dry_run: bool) -> Result<Self> {
+        let (occasion, mut report) = (Occasion::now(carrier.party.peer), Report::default());
+        let scanned = carrier.scan(readers)?;
+        (report.here.problems, report.here.notices) = (scanned.problems, scanned.notices);
+        report.sync_id = if dry_run { 0 } else { occasion.id };
+        Ok(Self { carrier, dry_run, occasion, report, unapplied: None })
     }
 
-    pub(super) fn expecting(
-        input: Input<'a>,
-        identity: &Identity,
-        checksum: Option<Checksum>,
-    ) -> Result<Self> {
-        let mut opener = Opener::start(input, identity, checksum)?;
-        let Record::Head(head) = opener.record()? else { return Err(out_of_place()) };
-        opener.check_signature(head.writer)?;
-        head.offer.vector.check_size()?;
-        if !head.readers.contains_key(&identity.id()) {
-            return Err(BundleError::Misaddressed.into());
-        }
-        // Its writer is a member, has finished its scan, and is not there to take anything.
-        let offer = Offer { met: true, scanning: false, takes: false, ..head.offer };
-        Ok(Self { head: Head { offer, ..*head }, opener })
-    }
-}
-
-fn out_of_place() -> Error {
-    Error::protocol("a record of its bundle is out of place")
-}
-
-impl PartSource for Opener<'_> {
-    fn want(&mut self, _: Want) -> Result<()> {
-        Err(Error::protocol("its bundle lacks some of its snapshot"))
-    }
-
-    fn part(&mut self) -> Result<Part> {
-        if let Record::Part(part) = self.record()? { Ok(part) } else { Err(out_of_place()) }
-    }
-}
-
-/// Reads what follows a snapshot, and checks the signature over both.
-fn read_holdings(opener: &mut Opener<'_>, writer: PublicId, gathered: &Gathered<'_>) -> Result<Holdings> {
-    let mut marks = Vec::new();
-    let needs = loop {
-        match opener.record()? {
-            Record::Marks(more) if ((marks.len() + more.len()) as u64) <= MAX_ENTRIES => marks.extend(more),
-            Record::Needs(needs) => break *needs,
-            _ => return Err(out_of_place()),
-        }
-    };
-    opener.check_signature(writer)?;
-    Holdings::stated(gathered.tree(), &marks, needs)
-}
-
-impl Carrier<'_> {
-    /// Takes in a bundle, after a scan that found the problems `named`.
-    pub fn take(
-        &self,
-        bundle: Opened<'_>,
-        welcome: Welcome,
-        occasion: &Occasion,
-        named: &[Problem],
-    ) -> Result<Taken> {
-        let (Opened { head, mut opener }, party) = (bundle, &self.party);
+    /// Takes in a bundle that `peer` has written. Nothing is changed until its snapshot has proved to be
+    /// signed, and as much of its content as is checked ahead to be whole.
+    pub fn take(&mut self, Opened { head, mut opener }: Opened<'_>, peer: &Peer) -> Result<Cargo> {
+        let (party, mut cargo) = (self.carrier.party, Cargo::default());
         party.progress.begin(Phase::Comparing);
         let view = party.folder.store.view()?;
         let served = Served::from(&view);
-        let ours = Offer::of(&view.state.ledger, &view.state.author, false, !welcome.read_only);
-        let terms = Terms { ours: &ours, theirs: &head.offer, syncs: !welcome.dry_run };
+        let ours = Offer::of(&view.state.ledger, &view.state.author, false, !peer.read_only);
+        let terms = Terms { ours: &ours, theirs: &head.offer, syncs: !self.dry_run };
         // The marks go by its nodes, so those are needed also when they have no news.
         let need = terms.need(&served)?.filter(|need| *need == Need::Everything).unwrap_or(Need::Nodes);
         let gathered = gather(&served, &head.offer, need, party.spool(), &mut opener)?;
         let holdings = read_holdings(&mut opener, head.writer, &gathered)?;
         let holdings = Holdings { writer: Some(head.offer.writer), ..holdings };
-        let refused = welcome.read_only && !served.ledger.lineage(&view).knows_all(&head.offer.vector)?;
-        let mut taken = Taken { merged: need == Need::Everything, ..Taken::default() };
-        let shelf = (!welcome.read_only && !welcome.dry_run)
-            .then(|| Shelf::stock(&mut opener, party.folder, party.progress, &mut taken.cargo))
-            .transpose()?;
-        let durability = if welcome.dry_run { Durability::Never } else { Durability::Now };
-        let work = party.work()?;
-        taken.side = work.folder.store.write(durability, |txn, state| {
-            self.hear(txn, &head, &holdings)?;
-            match welcome.read_only {
-                true => hear_acknowledgement(txn, state, &head.offer)
-                    .and_then(|()| gathered.absorb_own(txn, &mut state.ledger))
-                    .map(|()| Side::default()),
-                false => merge(txn, state, &gathered, terms, work.rules),
-            }
-        })?;
-        taken.side.notices.extend(refused.then(|| Notice::ReadOnly(party.peer.into())));
-        drop((work, gathered, holdings));
+        let mut stock = || Shelf::stock(&mut opener, party.folder, party.progress, &mut cargo);
+        let mut next = (!peer.read_only && !self.dry_run).then(&mut stock).transpose()?;
+        if peer.read_only && !served.ledger.lineage(&view).knows_all(&head.offer.vector)? {
+            self.report.here.notices.push(Notice::ReadOnly(peer.name.clone()));
+        }
+        self.merge(&head, &gathered, &holdings, terms)?;
+        self.report.learned |= need == Need::Everything;
+        drop((gathered, holdings));
         drop(view);
         if terms.is_adoption() {
-            taken.side.notices.extend(party.scan_at_leisure(self.allow_mass_delete)?.notices);
+            self.report.here.notices.extend(party.scan_at_leisure(self.carrier.allow_mass_delete)?.notices);
         }
-        let mut next = shelf;
         while let Some(shelf) = next.take() {
-            party.progress.begin(Phase::Transferring);
-            let applied = party.apply(head.offer.writer, &shelf, occasion, named)?;
-            taken.side.counts += applied.counts;
-            taken.side.notices.extend(applied.notices);
-            taken.side.problems = applied.problems;
-            if !{ shelf }.is_last {
-                next = Some(Shelf::stock(&mut opener, party.folder, party.progress, &mut taken.cargo)?);
-            }
+            self.apply(head.offer.writer, &shelf)?;
+            next = (!{ shelf }.is_last).then(&mut stock).transpose()?;
         }
-        let unsent = taken.side.problems.iter_mut().filter(|problem| problem.cause == Cause::NotHeld);
-        unsent.for_each(|problem| problem.cause = Cause::NotInBundle);
-        if !welcome.dry_run {
-            taken.side.conflicts = self.conclude(occasion)?;
-        }
-        Ok(Taken { bytes: opener.bytes, ..taken })
+        self.report.traffic.bytes_received += opener.bytes;
+        Ok(cargo)
     }
 
-    /// Notes what the writer holds, unless a later bundle has said.
-    fn hear(&self, txn: &mut Txn<'_>, head: &Head, holdings: &Holdings) -> Result<()> {
-        let ours = head.readers.get(&self.identity.id()).copied().unwrap_or_default();
-        next_serial(txn, head.serial.max(ours.serial))?;
-        let known = Heard::read_for(txn, head.writer)?.theirs.serial;
-        if head.serial > known || head.serial == u64::MAX {
-            Heard { theirs: head.receipt(), ours }.write_for(txn, head.writer)?;
-            holdings.write_for(txn, head.writer)?;
-        }
+    fn merge(
+        &mut self,
+        head: &Head,
+        gathered: &Gathered<'_>,
+        holdings: &Holdings,
+        terms: Terms<'_>,
+    ) -> Result<()> {
+        let (work, me) = (self.carrier.party.work()?, self.carrier.identity.id());
+        let durability = if self.dry_run { Durability::Never } else { Durability::Now };
+        work.folder.store.write(durability, |txn, state| {
+            hear(txn, head, holdings, me)?;
+            if !terms.ours.takes {
+                hear_acknowledgement(txn, state, &head.offer)?;
+                return gathered.absorb_own(txn, &mut state.ledger);
+            }
+            if terms.introduces() {
+                terms.introduce(txn, state)?;
+            }
+            terms.make_way(txn, state, WriterId(random()?))?;
+            let forks = gathered.absorb(txn, &mut state.ledger, &state.author)?;
+            self.report.here.notices.extend(forks.into_iter().map(|commit| Notice::Forked(commit.name)));
+            if self.dry_run {
+                self.report.take_stock(&*txn, &state.ledger, work.rules)?;
+                self.report.here.planned.extend(pending_in(txn, work.rules, state.ledger.root.as_ref())?);
+            }
+            Ok(())
+        })
+    }
+
+    fn apply(&mut self, writer: WriterId, shelf: &Shelf) -> Result<()> {
+        let (party, here) = (self.carrier.party, &mut self.report.here);
+        party.progress.begin(Phase::Transferring);
+        let applied = party.apply(writer, shelf, &self.occasion, &here.problems)?;
+        here.counts += applied.counts;
+        here.notices.extend(applied.notices);
+        self.report.learned |= applied.counts.total() > 0;
+        self.unapplied = Some(applied.problems);
         Ok(())
     }
 
-    /// Acknowledges all that is merged, and collects the tombstones that are free. Returns the conflicts.
-    fn conclude(&self, occasion: &Occasion) -> Result<u64> {
-        let work = self.party.work()?;
-        let (collected, conflicts) = work.folder.store.write(Durability::Later, |txn, state| {
-            let (ledger, me) = (&mut state.ledger, &state.author);
-            if ledger.members.0.is_empty() {
-                return Ok((0, ledger.tally().conflicts));
-            }
-            acknowledge(txn, ledger, me.writer, &me.name, &ledger.vector.clone())?;
-            Ok((ledger.collect(txn, me.writer)?, ledger.tally().conflicts))
-        })?;
-        work.sweep(collected, occasion)?;
-        outline::refresh(&work.folder.store).map(|()| conflicts)
+    /// Acknowledges all that is merged, and collects the tombstones that this frees. What is pending is
+    /// no problem if each of `writers` leaves it out by choice.
+    pub fn finish(mut self, writers: &[PublicId]) -> Result<Report> {
+        if self.dry_run {
+            self.report.here.planned.sort_by(|a, b| a.path.cmp(&b.path));
+            self.report.here.planned.dedup();
+            return Ok(self.report);
+        }
+        if self.unapplied.is_none() {
+            let me = self.carrier.party.folder.store.view()?.state.author.writer;
+            self.apply(me, &Shelf::empty())?;
+        }
+        let (work, mut report) = (self.carrier.party.work()?, self.report);
+        let store = &work.folder.store;
+        let State { ledger, author, .. } = store.view()?.state;
+        let own = ledger.members.0.get(&author.writer);
+        if own.is_some_and(|own| own.acknowledged != ledger.vector || ledger.tally().tombstones > 0) {
+            let collected = store.write(Durability::Later, |txn, State { ledger, author, .. }| {
+                acknowledge(txn, ledger, author.writer, &author.name, &ledger.vector.clone())?;
+                ledger.collect(txn, author.writer)
+            })?;
+            work.sweep(collected, &self.occasion)?;
+        }
+        outline::refresh(store)?;
+        let (view, mut unapplied) = (store.view()?, self.unapplied.unwrap_or_default());
+        report.take_stock(&view, &view.state.ledger, work.rules)?;
+        report.here.awaited = excuse(&view, writers, &mut unapplied)?;
+        let unsent = unapplied.iter_mut().filter(|problem| problem.cause == Cause::NotHeld);
+        unsent.for_each(|problem| problem.cause = Cause::NotInBundle);
+        report.here.problems.append(&mut unapplied);
+        report.tell_of_awaited(store).map(|()| report)
     }
 }
 
-fn merge(
-    txn: &mut Txn<'_>,
-    state: &mut State,
-    gathered: &Gathered<'_>,
-    terms: Terms<'_>,
-    rules: &Rules,
-) -> Result<Side> {
-    if terms.introduces() {
-        terms.introduce(txn, state)?;
+/// Removes the problems that are about content which all `writers` leave out. Returns how many.
+fn excuse(view: &View, writers: &[PublicId], problems: &mut Vec<Problem>) -> Result<u64> {
+    let mut excused =
+        Vec::from_iter(problems.iter().map(|it| it.cause == Cause::NotHeld && !writers.is_empty()));
+    for &writer in writers {
+        if !excused.contains(&true) {
+            return Ok(0);
+        }
+        let Holdings { held, declined, needs, .. } = Holdings::read_for(view, writer)?;
+        if needs.wants.is_everything() && declined.is_empty() {
+            return Ok(0);
+        }
+        for (Problem { path, .. }, excused) in problems.iter().zip(&mut excused).filter(|(_, it)| **it) {
+            let entry = view.tree().entry(path)?;
+            *excused = entry.register.values().filter_map(Value::content).any(|content| {
+                let id = content.hash.short();
+                !held.contains(id) && (declined.contains(id) || !needs.wants.wants(path, content.size))
+            });
+        }
     }
-    terms.make_way(txn, state, WriterId(random()?))?;
-    let forks = gathered.absorb(txn, &mut state.ledger, &state.author)?;
-    Ok(Side {
-        conflicts: state.ledger.tally().conflicts,
-        notices: forks.into_iter().map(|commit| Notice::Forked(commit.name)).collect(),
-        planned: if terms.syncs { Vec::new() } else { pending_in(txn, rules, state.ledger.root.as_ref())? },
-        ..Side::default()
-    })
+    let (before, mut excused) = (problems.len(), excused.into_iter());
+    problems.retain(|_| excused.next() == Some(false));
+    Ok((before - problems.len()) as u64)
+}
+
+/// Notes what the writer holds, unless a later bundle has said.
+fn hear(txn: &mut Txn<'_>, head: &Head, holdings: &Holdings, me: PublicId) -> Result<()> {
+    let ours = head.readers.get(&me).copied().unwrap_or_default();
+    next_serial(txn, head.serial.max(ours.serial))?;
+    // Serials cannot rise past the top, and must not stick there.
+    if head.serial > Heard::read_for(txn, head.writer)?.theirs.serial || head.serial == u64::MAX {
+        Heard { theirs: head.receipt(), ours }.write_for(txn, head.writer)?;
+        holdings.write_for(txn, head.writer)?;
+    }
+    Ok(())
 }
 
 /// For a peer that may only read. It is not made a member, and its own commits are not heard of.

@@ -9,9 +9,12 @@ use super::{Exit, Failure, Outcome, Stop, progress};
 use crate::daemon::{Access, Control, Daemon, claim};
 use crate::error::shown;
 use crate::folder::scan::Scanned;
-use crate::folder::{Notice, Problem, Progress, Work};
+use crate::folder::{Cause, Notice, Problem, Progress, Work};
 use crate::replica::{Held, Replica};
 use crate::{Error, Result};
+
+/// How many of the paths that wait for a bundle are named without `-v`.
+const NAMED_WAITING: usize = 50;
 
 pub struct Context<'a> {
     /// The working directory, after `-C`. In a server, the process's own is another.
@@ -112,8 +115,16 @@ impl Context<'_> {
         for notice in notices {
             self.console.err(format!("notice: {side}{notice}"));
         }
+        // After one of several trips, most of a folder may be waiting for the same reason.
+        let (most, mut waiting) = (if self.verbose > 0 { usize::MAX } else { NAMED_WAITING }, 0);
         for Problem { path, cause } in problems {
-            self.console.err(format!("problem: {side}{path}: {cause}"));
+            waiting += usize::from(*cause == Cause::NotInBundle);
+            if *cause != Cause::NotInBundle || waiting <= most {
+                self.console.err(format!("problem: {side}{path}: {cause}"));
+            }
+        }
+        if waiting > most {
+            self.console.err(format!("problem: {side}{} more are pending; -v names them", waiting - most));
         }
         if problems.is_empty() { Exit::Done } else { Exit::Incomplete }
     }

@@ -4,6 +4,7 @@
 //! the server that holds the replica, and need not know.
 
 mod alarm;
+mod bundle;
 mod conflicts;
 mod console;
 mod context;
@@ -118,6 +119,7 @@ enum Command {
     Drop(drop::Args),
     Verify(verify::Args),
     Gc(gc::Args),
+    Bundle(bundle::Args),
     Serve(serve::Args),
     Invite(invite::Args),
     Join(join::Args),
@@ -147,6 +149,7 @@ impl Command {
             Self::Drop(args) => args.run(context),
             Self::Verify(args) => args.run(context),
             Self::Gc(args) => args.run(context),
+            Self::Bundle(args) => args.run(context),
             Self::Serve(args) => args.run(context),
             Self::Invite(args) => args.run(context),
             Self::Join(args) => args.run(context),

@@ -179,7 +179,7 @@ fn summary(peer: &str, report: &Report, elapsed: Duration) -> Vec<String> {
         .collect()
 }
 
-fn changes(Counts { created, updated, deleted, moved }: Counts) -> String {
+pub fn changes(Counts { created, updated, deleted, moved }: Counts) -> String {
     let kinds = [(created, "created"), (updated, "updated"), (moved, "moved"), (deleted, "deleted")];
     let some = kinds.into_iter().filter(|(number, _)| *number > 0);
     some.map(|(number, verb)| format!("{} {verb}", grouped(number))).collect::<Vec<_>>().join(", ")

@@ -72,7 +72,7 @@ pub fn note_failure(replica: &Replica, peer: Option<PublicId>, reason: impl ToSt
     }
 }
 
-fn ending(report: &Report) -> Ending {
+pub fn ending(report: &Report) -> Ending {
     let error = match report.here.problems.iter().chain(&report.there.problems).next() {
         Some(Problem { path, cause }) => Some(format!("not every path was synced; {path}: {cause}")),
         None => report.refused.then(|| "the peer takes no changes from this replica".into()),

@@ -87,16 +87,7 @@ impl Replica {
     }
 
     /// Notes the end of a sync with `peer`, and what went wrong if anything did.
-    pub fn note_contact(&self, peer: PublicId, ending: Ending) {
-        self.note(peer, ending);
-    }
-
-    /// Like [`Self::note_contact`], for a bundle from `peer`.
-    pub fn note_bundle(&self, peer: PublicId, writer: Option<WriterId>, error: Option<String>) {
-        self.note(peer, Ending { writer, error, vector: None, by_bundle: true });
-    }
-
-    fn note(&self, peer: PublicId, Ending { error, writer, vector, by_bundle }: Ending) {
+    pub fn note_contact(&self, peer: PublicId, Ending { error, writer, vector, by_bundle }: Ending) {
         let noted = self.state_dir().and_then(|state_dir| {
             let _lock = state_dir.lock_for_edit()?;
             let (mut contacts, time) = (read(&state_dir), Timestamp::now());

@@ -15,7 +15,7 @@ const TOLD_KEY: &[u8] = b"awaited";
 
 impl Report {
     /// Notes what `ledger` comes to under our rules.
-    pub(super) fn take_stock(
+    pub(crate) fn take_stock(
         &mut self,
         rows: &(impl Rows + Nodes),
         ledger: &Ledger,
@@ -45,7 +45,7 @@ impl Report {
     }
 
     /// Says once in a replica's life that a sync can succeed and leave files pending.
-    pub(super) fn tell_of_awaited(&mut self, store: &Store) -> Result<()> {
+    pub(crate) fn tell_of_awaited(&mut self, store: &Store) -> Result<()> {
         if self.here.awaited == 0 || store.view()?.get(Table::Notices, TOLD_KEY)?.is_some() {
             return Ok(());
         }
