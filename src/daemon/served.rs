@@ -12,7 +12,7 @@ use crate::folder::watch::Stir;
 use crate::replica::identity::PublicId;
 use crate::replica::peers::{Peer, Peers};
 use crate::replica::{Held, Replica};
-use crate::{Error, Result, exchange};
+use crate::{Result, exchange};
 
 pub(super) struct Served {
     /// As it was when the server started. Its key is the one that the listener has.
@@ -82,12 +82,7 @@ impl Served {
 
     /// The replica that is at the served path now.
     pub fn in_place(&self) -> Result<Replica> {
-        let found = Replica::at(self.replica.path())?;
-        if found.id() == self.replica.id() {
-            Ok(found)
-        } else {
-            Err(Error::FolderReplaced(found.path().to_owned()))
-        }
+        self.replica.in_place()
     }
 
     /// The open folder, opened again if it is no longer usable. `None` while its lock is taken, be it

@@ -53,6 +53,12 @@ impl Replica {
         Self::find(path)?.ok_or_else(|| Error::NotAReplica(path.to_owned()))
     }
 
+    /// This replica as it is now, unless another has taken its place.
+    pub fn in_place(&self) -> Result<Self> {
+        let found = Self::at(&self.path)?;
+        if found.id() == self.id() { Ok(found) } else { Err(Error::FolderReplaced(found.path)) }
+    }
+
     /// The innermost replica that holds the directory `start`. One that does not exist is in none.
     pub fn discover(start: &Path) -> Result<Option<Self>> {
         if !start.is_dir() {

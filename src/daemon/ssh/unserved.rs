@@ -58,7 +58,7 @@ fn serve_line(replica: &Replica, caller: Other<'_>, progress: &Progress, mut lin
         let end = loop {
             let session = line.await_turn().and_then(|_| {
                 let _no_scan = told.lock();
-                let hold = || hold_soon(&in_place(replica)?, None, progress);
+                let hold = || hold_soon(&replica.in_place()?, None, progress);
                 line.session(|stream| exchange::attend(replica, hold, caller, progress, stream).is_ok()).1
             });
             if let Err(error) = session {
@@ -78,7 +78,7 @@ fn look_for_news(
     progress: &Progress,
 ) -> Result<()> {
     let busy = |_: &_| Err(Error::Locked(replica.path().to_owned()));
-    let [Access::Held(held)] = claim([&in_place(replica)?], None, busy)? else {
+    let [Access::Held(held)] = claim([&replica.in_place()?], None, busy)? else {
         // A server has started. The caller dials again, and is handed over to it.
         line.cut();
         return Ok(());
@@ -89,10 +89,4 @@ fn look_for_news(
         line.ring();
     }
     Ok(())
-}
-
-/// The caller checked whose folder this is only when it dialed.
-fn in_place(replica: &Replica) -> Result<Replica> {
-    let found = Replica::at(replica.path())?;
-    if found.id() == replica.id() { Ok(found) } else { Err(Error::FolderReplaced(found.path().to_owned())) }
 }
