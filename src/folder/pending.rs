@@ -7,14 +7,15 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::plan::{Step, plan};
-use super::record::Record;
+use super::record::{Record, Shown};
 use super::select::{Allowance, Selection, Within};
-use super::{Rules, checkout};
+use super::{Rules, attributes, checkout};
 use crate::Result;
 use crate::dag::cbor::{cbor_enum, cbor_struct};
 use crate::dag::{Name, RelPath};
 use crate::ledger::{
-    Entries, Entry, FAN_OUT, Link, Nodes, Position, Storage, Value, align, deeper, leaves_from,
+    Attribute, Entries, Entry, FAN_OUT, Link, Nodes, Position, Storage, Timestamp, Value, align, deeper,
+    leaves_from,
 };
 use crate::store::{self, Durability, Rows, Store, Table};
 
@@ -52,7 +53,26 @@ impl Item {
     }
 
     fn is_put_off(&self) -> bool {
-        self.allowance == Allowance::Later && !plan(&self.entry, &self.record, |_| true).is_empty()
+        self.allowance == Allowance::Later && is_unsettled(&self.entry, &self.record)
+    }
+
+    fn is_allowed(&self) -> bool {
+        !matches!(self.allowance, Allowance::Later | Allowance::Ignored)
+    }
+
+    /// The mtime that a directory is to get.
+    pub fn due_mtime(&self) -> Option<Timestamp> {
+        due_mtime(&self.entry, &self.record).filter(|_| self.is_allowed())
+    }
+
+    /// The owners, ACLs and xattrs that what is at the path is to get.
+    pub fn due_attributes(&self) -> Vec<Attribute> {
+        if self.is_allowed() { due_attributes(&self.entry, &self.record) } else { Vec::new() }
+    }
+
+    /// Whether there is something to do that takes no step.
+    fn needs_care(&self) -> bool {
+        self.is_occupied() || self.due_mtime().is_some() || !self.due_attributes().is_empty()
     }
 
     /// Whether a file is to have the name of a directory that could not be emptied. There is no step to
@@ -63,10 +83,39 @@ impl Item {
             && self.entry.values().any(|value| value.is_leaf() && self.wants(value))
     }
 
-    /// `None` if the name is not pending, and `steps` change only its record.
+    /// `None` if the name is not pending: `steps` change only its record, or only a directory's mtime is due.
     pub fn effect(&self, steps: &[Step]) -> Option<Effect> {
-        if self.is_occupied() { Some(Effect::Update) } else { Effect::of(&self.record, steps) }
+        let adjusted = || (!self.due_attributes().is_empty()).then_some(Effect::Adjust);
+        if self.is_occupied() {
+            Some(Effect::Update)
+        } else {
+            Effect::of(&self.record, steps).or_else(adjusted)
+        }
     }
+}
+
+/// Whether an apply with no selection would have something to do for a name.
+pub fn is_unsettled(entry: &Entry, record: &Record) -> bool {
+    !plan(entry, record, |_| true).is_empty()
+        || due_mtime(entry, record).is_some()
+        || !due_attributes(entry, record).is_empty()
+}
+
+fn due_mtime(entry: &Entry, record: &Record) -> Option<Timestamp> {
+    let shown = record.directory().filter(|shown| !shown.kept && entry.is_directory())?;
+    entry.register.directory_mtime().filter(|&mtime| mtime != shown.version.mtime)
+}
+
+/// A pending path's old file gets none.
+fn due_attributes(entry: &Entry, record: &Record) -> Vec<Attribute> {
+    let is_live =
+        |shown: &&Shown| shown.marks.is_some() && entry.values().any(|value| value == shown.value());
+    record
+        .main
+        .as_ref()
+        .filter(is_live)
+        .map(|shown| attributes::due(&entry.register, shown))
+        .unwrap_or_default()
 }
 
 /// The touched positions of one directory and those beneath it.
@@ -196,7 +245,7 @@ fn joined(ranges: impl Iterator<Item = RangeInclusive<u64>>) -> Vec<RangeInclusi
 
 pub type Unsettled<'a> = &'a mut (dyn FnMut(&RelPath, &Item, &[Step]) -> Result<()> + Send);
 
-/// Visits each name that has steps left to take or is occupied. Returns positions that cover those names, and
+/// Visits each name that has steps left to take or needs other care. Returns positions that cover those names, and
 /// the ones that `selection` puts off.
 /// Directories are read on all cores, and visited one at a time, each before those beneath it.
 pub fn survey(
@@ -233,7 +282,7 @@ fn survey_directory(
     touched.slices(rows, selection, dir, link, &mut |items, positions| {
         let planned = items.iter().map(|item| (item, item.plan(|_| true)));
         let planned: Vec<_> =
-            planned.filter(|(item, steps)| !steps.is_empty() || item.is_occupied()).collect();
+            planned.filter(|(item, steps)| !steps.is_empty() || item.needs_care()).collect();
         if !planned.is_empty() {
             let (visit, _) = &mut *found.lock();
             planned.iter().try_for_each(|(item, steps)| visit(dir, item, steps))?;
@@ -274,7 +323,7 @@ pub enum Effect {
     Create,
     Update,
     Delete,
-    /// Only the mode or the mtime changes.
+    /// Only the mode, the mtime or another attribute changes.
     Adjust,
     /// A conflict copy appears.
     Conflict,

@@ -68,7 +68,12 @@ pub fn plan(entry: &Entry, record: &Record, have: impl Fn(&Value) -> bool) -> Ve
             steps.push(Step::Adjust(Version { mode, ..shown.version.clone() }));
         }
         Some(shown) if live.contains(&wanted) && entry.register.mode(wanted).is_some() => {
-            steps.extend(Some(version(wanted)).filter(|version| *version != shown.version).map(Step::Adjust));
+            let mut version = version(wanted);
+            // A directory gets its mtime after the changes within it.
+            if *wanted == Value::Directory {
+                version.mtime = shown.version.mtime;
+            }
+            steps.extend((version != shown.version).then_some(Step::Adjust(version)));
         }
         Some(_) => {}
     }

@@ -69,7 +69,9 @@ pub fn write_as(mut making: Making, entry: &mut Entry, dot: Dot, old: &Record, m
         if before.version.mode != now.version.mode && wanted != Some(now.version.mode) {
             entry.register.write_mode(dot, &now.version, Some(before.version.mode));
         }
-        if before.version.mtime != now.version.mtime {
+        let is_moot = *now.value() == Value::Directory
+            && (!entry.is_directory() || entry.register.directory_mtime() == Some(now.version.mtime));
+        if before.version.mtime != now.version.mtime && !is_moot {
             entry.register.write_mtime(dot, &now.version);
         }
     }

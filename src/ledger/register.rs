@@ -164,7 +164,11 @@ impl Register {
             Value::File(_) => {
                 Version { mode: self.mode(value).unwrap_or(PRIVATE_FILE), mtime: self.mtime(value), ..bare }
             }
-            Value::Directory => Version { mode: self.mode(value).unwrap_or(PRIVATE_DIRECTORY), ..bare },
+            Value::Directory => Version {
+                mode: self.mode(value).unwrap_or(PRIVATE_DIRECTORY),
+                mtime: self.directory_mtime().unwrap_or_default(),
+                ..bare
+            },
             Value::Symlink(_) | Value::Tombstone => bare,
         }
     }
@@ -212,7 +216,10 @@ impl Register {
 
     /// States the mtime of `version`. Those that were written with other values stay.
     pub fn write_mtime(&mut self, dot: Dot, version: &Version) {
-        if version.value.content().is_some() {
+        if version.value == Value::Directory {
+            self.0.retain(|old| !matches!(old.fact, Fact::DirectoryMtime(_)));
+            self.insert(dot, Fact::DirectoryMtime(version.mtime));
+        } else if version.value.content().is_some() {
             let others =
                 self.writes().filter(|&(other, _)| other.content().is_some() && *other != version.value);
             let others: Vec<Dot> = others.map(|(_, dot)| dot).collect();

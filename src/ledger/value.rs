@@ -84,8 +84,8 @@ impl Timestamp {
     }
 }
 
-/// A value with the attributes that go with it. Only files have an mtime, and only files and
-/// directories a mode; the others hold zero.
+/// A value with the attributes that go with it. Only files and directories have a mode and
+/// an mtime; the others hold zero.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Version {
     pub value: Value,

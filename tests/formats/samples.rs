@@ -142,7 +142,7 @@ fn batch() -> Vec<Sample> {
         Action::Adjust(hello()),
         Action::Forget,
     ];
-    let site = Site { path: path("dir"), inode: 4241, mode: 0o755 };
+    let site = Site { path: path("dir"), inode: 4241, mode: 0o755, mtime: None };
     let event = Event {
         name: name("hello.txt"),
         copy: None,

@@ -15,13 +15,14 @@ use crate::dag::cbor::{cbor_enum, cbor_struct};
 use crate::dag::{Name, RelPath};
 use crate::error::Doing;
 use crate::folder::Folder;
+use crate::folder::attributes::Replicated;
 use crate::folder::flush::flush_tree;
 use crate::folder::history::{Occasion, batch_name, micros_now};
 use crate::folder::record::{CopyName, Record, Shown};
 use crate::folder::sequence::SequenceWriter;
 use crate::folder::spot::Area;
 use crate::folder::sys::Dir;
-use crate::ledger::Version;
+use crate::ledger::{Attribute, Timestamp, Version};
 use crate::store::{BatchId, Durability};
 
 pub const PLAN: &[u8] = b"plan";
@@ -50,11 +51,23 @@ pub enum Action {
     Discard {
         slot: u32,
     },
+    /// Sets owners, ACLs or xattrs.
+    Give {
+        under: Replicated,
+        attributes: Vec<Attribute>,
+    },
 }
 cbor_enum!(Action {
     0 => Put { copy, slot, shown }, 1 => Remove { copy, slot }, 2 => Move { from, shown }, 3 => Adjust(version), 4 => Forget,
-    5 => Discard { slot },
+    5 => Discard { slot }, 6 => Give { under, attributes },
 });
+
+impl Action {
+    /// Whether it changes the names in its directory, and so the mtime.
+    pub fn renames(&self) -> bool {
+        !matches!(self, Self::Put { slot: None, .. } | Self::Adjust(_) | Self::Forget | Self::Give { .. })
+    }
+}
 
 /// What to do for one name, in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,8 +86,10 @@ pub struct Site {
     /// Whatever else is found at the path is left alone.
     pub inode: u64,
     pub mode: u16,
+    /// Set if it is to end with another mtime than its record has.
+    pub mtime: Option<Timestamp>,
 }
-cbor_struct!(Site { path, inode, mode });
+cbor_struct!(Site { path, inode, mode, mtime });
 
 /// The plan is an [`Occasion`] and then these. A new directory is put before what is in it, and an old
 /// one is removed after.
@@ -141,7 +156,7 @@ impl Batch {
         while let Some(group) = plan.early.remove(&plan.next) {
             plan.next += 1;
             if let Ok(writer) = &mut plan.writer
-                && !group.1.is_empty()
+                && (!group.1.is_empty() || group.0.mtime.is_some())
                 && let Err(error) = writer.push(&group)
             {
                 plan.writer = Err(error);

@@ -55,7 +55,7 @@ impl Work<'_> {
                 .map(|it| (it.print.inode, it.print.mode))
                 .doing(|| "read the folder")?,
         };
-        Ok(Site { path, inode, mode })
+        Ok(Site { path, inode, mode, mtime: None })
     }
 }
 

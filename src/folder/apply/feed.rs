@@ -135,22 +135,8 @@ impl<'a> Feed<'a> {
         bytes: u64,
     ) -> Result<()> {
         let asked: u64 = pieces.iter().map(|piece| piece.len).sum();
-        if self
-            .group
-            .as_ref()
-            .is_some_and(|group| group.site != here.site || group.bytes + asked > GROUP_BYTES)
-        {
-            self.send_group()?;
-        }
-        let new = || Gathering {
-            site: here.site.clone(),
-            hidden,
-            heritage: here.heritage.clone(),
-            drafts: Vec::new(),
-            pieces: Vec::new(),
-            bytes: 0,
-        };
-        let group = self.group.get_or_insert_with(new);
+        self.gather(here, hidden, asked)?;
+        let Some(group) = &mut self.group else { return Ok(()) };
         group.drafts.push(draft);
         group.pieces.extend(pieces);
         group.bytes = group.bytes.saturating_add(bytes);
@@ -166,6 +152,31 @@ impl<'a> Feed<'a> {
         } else {
             Ok(())
         }
+    }
+
+    /// Makes sure that the batch comes by `here`, even if nothing changes in it.
+    pub fn visit(&mut self, here: &Here) -> Result<()> {
+        self.batch_for(here, false).and_then(|(_, hidden)| self.gather(here, hidden, 0))
+    }
+
+    /// Has a group ready for `here`, with room to ask for this many bytes.
+    fn gather(&mut self, here: &Here, hidden: Option<RelPath>, asked: u64) -> Result<()> {
+        if self
+            .group
+            .as_ref()
+            .is_some_and(|group| group.site != here.site || group.bytes + asked > GROUP_BYTES)
+        {
+            self.send_group()?;
+        }
+        self.group.get_or_insert_with(|| Gathering {
+            site: here.site.clone(),
+            hidden,
+            heritage: here.heritage.clone(),
+            drafts: Vec::new(),
+            pieces: Vec::new(),
+            bytes: 0,
+        });
+        Ok(())
     }
 
     fn send_group(&mut self) -> Result<()> {

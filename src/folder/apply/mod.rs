@@ -12,6 +12,7 @@ mod discard;
 mod feed;
 mod haul;
 mod heritage;
+mod hold;
 mod layout;
 mod missing;
 mod needs;
@@ -23,6 +24,7 @@ mod selecting;
 mod setback;
 mod sources;
 mod stage;
+mod stamps;
 mod swap;
 mod tidy;
 mod walk;
@@ -45,6 +47,7 @@ use self::sources::Sources;
 use self::stage::Stager;
 use self::walk::Walk;
 use super::checkout::Updates;
+use super::git::Errands;
 use super::history::Occasion;
 use super::pending::{self, Item, Touched};
 use super::plan::Step;
@@ -90,6 +93,7 @@ impl Work<'_> {
     ) -> Result<Passes> {
         let (mut setbacks, mut placed) = (Setbacks::default(), Placed::default());
         let (mut pass, mut busy, mut tried_renames, mut retried_names) = (0, true, false, false);
+        let mut errands = Errands::default();
         loop {
             let positions = store::touched(&self.folder.store.view()?)?;
             if positions.is_empty() && pass == 0 {
@@ -104,7 +108,12 @@ impl Work<'_> {
             if !tried_renames && !needs.ignore_files.is_empty() {
                 return Ok(Passes::RulesFirst(needs.ignore_files));
             }
+            if errands.run(self, selection, &needs.order, needs.names == 0 || !busy, &mut placed.notices)? {
+                busy = true;
+                continue;
+            }
             if needs.names == 0 || !busy {
+                needs.order.explain(&mut problems);
                 let view = self.folder.store.view()?;
                 view.state
                     .all_mounts()
@@ -124,7 +133,9 @@ impl Work<'_> {
                 directories.renames()
             };
             drop(directories);
-            renames.retain(|to, (from, _)| self.may_rename(selection, from, to));
+            renames.retain(|to, (from, _)| {
+                self.may_rename(selection, from, to) && !self.holds_a_busy_database(from)
+            });
             if !renames.is_empty() {
                 drop(needs);
                 let around = |to: &RelPath| to.split().map(|(dir, name)| Position::around(dir, &name));
@@ -172,7 +183,11 @@ impl Work<'_> {
             pending::survey(&view, selection, root, &Touched::new(touched), &mut |dir, item, steps| {
                 if item.effect(steps).is_some() {
                     needs.note(dir, item, steps, setbacks);
+                    needs.order.note(&self.folder.root, &view, dir, item, steps);
                     pending(dir, item);
+                    return Ok(());
+                } else if steps.is_empty() {
+                    needs.names += 1;
                     return Ok(());
                 }
                 let main = (!steps.contains(&Step::Forget)).then(Shown::absent);
@@ -237,11 +252,9 @@ impl Pass<'_> {
         placed: &mut Placed,
     ) -> Result<bool> {
         let (work, view) = (self.work, self.work.folder.store.view()?);
-        needs.look_at_home(
-            work.folder,
-            &view,
-            !self.first || self.supplier.is_none_or(Supplier::is_sparing),
-        )?;
+        // A later pass is for what an earlier one failed at, unless it is only the turn of a repository's refs.
+        let retries = !self.first && needs.files > needs.order.pointers;
+        needs.look_at_home(work.folder, &view, retries || self.supplier.is_none_or(Supplier::is_sparing))?;
         sys::heap::trim();
         let stager =
             Stager { work, supplier: self.supplier, setbacks: Mutex::default(), failure: Mutex::default() };
@@ -277,7 +290,7 @@ impl Pass<'_> {
         needs: Needs,
     ) -> Result<bool> {
         let root = sys::stat(&self.work.folder.root).doing(|| "read the folder")?.print;
-        let site = Site { path: RelPath::ROOT, inode: root.inode, mode: root.mode };
+        let site = Site { path: RelPath::ROOT, inode: root.inode, mode: root.mode, mtime: None };
         let keeps_deleted = self.first && needs.files > 0;
         let sources = Sources::new(stager, view, setbacks, needs);
         let mut walk = Walk {

@@ -11,6 +11,7 @@ use crate::dag::cbor::Writer;
 use crate::dag::{Cbor, Name, RelPath};
 use crate::folder::Folder;
 use crate::folder::checkout::{self, LARGE_FILE};
+use crate::folder::git::Order;
 use crate::folder::pending::Item;
 use crate::folder::plan::Step;
 use crate::folder::record::Shown;
@@ -56,6 +57,7 @@ pub struct Needs {
     /// The bytes that have no old version to be a delta against.
     new_bytes: u64,
     pub directories: Directories,
+    pub order: Order,
     /// Set for a pass that only renames these directories.
     pub renames: Renames,
     /// The ignore files that are to be made, replaced or removed.

@@ -7,12 +7,14 @@ use std::io;
 
 use super::batch::{Action, Change, FlushedBatch, Group, PLAN, Site};
 use super::carry::{Renamed, carry};
+use super::stamps::Stamps;
 use super::swap::{Displaced, Snag, Swapper, Target, is_an_answer};
 use super::tidy;
 use crate::Result;
 use crate::dag::cbor::cbor_struct;
 use crate::dag::{Name, RelPath};
 use crate::error::Doing;
+use crate::folder::attributes::{self, Replicated};
 use crate::folder::checkout::Updates;
 use crate::folder::flush::Unflushed;
 use crate::folder::history::{Event, Occasion, slot_name, start_log};
@@ -22,7 +24,7 @@ use crate::folder::sequence::SequenceReader;
 use crate::folder::spot::Area;
 use crate::folder::sys::{self, Dir, Fingerprint};
 use crate::folder::{Cause, Notice, Problem, Work};
-use crate::ledger::{Value, Version};
+use crate::ledger::{Attribute, Value, Version};
 use crate::store::Durability;
 
 /// What the owner needs to change a directory.
@@ -77,7 +79,8 @@ impl FlushedBatch {
             let mut plan = SequenceReader::open(&self.dir, PLAN).doing(failed)?;
             let occasion: Occasion = plan.header().doing(failed)?;
             let mut log = start_log(&self.dir, &occasion).doing(failed)?;
-            let swapper = Swapper { batch: &self, replica: &state.author.name, recovering };
+            let swapper =
+                Swapper { root: &work.folder.root, batch: &self, replica: &state.author.name, recovering };
             let (updates, unflushed, events, renamed, discarded) = Default::default();
             let mut placer = Placer {
                 work,
@@ -88,9 +91,11 @@ impl FlushedBatch {
                 events,
                 renamed,
                 discarded,
+                stamps: Stamps::default(),
                 source: None,
             };
             while let Some((site, changes)) = plan.next::<Group>().doing(failed)? {
+                placer.stamps.move_on(&site.path, txn, &mut placer.updates)?;
                 placer.group(&site, changes).doing(|| format!("finish the changes in {}", site.path))?;
                 log.push(&(site.path, std::mem::take(&mut placer.events))).doing(failed)?;
                 for renamed in std::mem::take(&mut placer.renamed) {
@@ -100,6 +105,7 @@ impl FlushedBatch {
                 }
                 placer.updates.spill(txn)?;
             }
+            placer.stamps.finish(&work.folder.root, txn, &mut placer.updates)?;
             let log = log.finish().doing(failed)?;
             placer.updates.finish(txn)?;
             let batch = self.dir.open_file(b".").doing(failed)?;
@@ -125,6 +131,7 @@ struct Placer<'a> {
     renamed: Vec<Renamed>,
     /// Files that are to go for good, with their slots.
     discarded: Vec<(RelPath, u32)>,
+    stamps: Stamps,
     /// The directory that the last move came from.
     source: Option<(RelPath, Dir)>,
 }
@@ -165,6 +172,13 @@ impl Placer<'_> {
         // If it fails, so do the changes, each with its own problem.
         let _ = switch_mode(site.mode, site.mode | OWNER_ALL);
         self.unflushed.add(&self.swapper.batch.id.mount, &site.path, None);
+        match site.mtime {
+            Some(mtime) => self.stamps.change(&site.path, mtime),
+            None if changes.iter().flat_map(|it| &it.actions).any(Action::renames) => {
+                self.stamps.disturb(&site.path)
+            }
+            None => {}
+        }
         for Change { name, record, actions } in changes {
             let mut subject = Subject { site, dir: dir.as_ref(), name, record };
             for action in actions {
@@ -183,7 +197,9 @@ impl Placer<'_> {
             }
             self.updates.set_one(&site.path, subject.name, subject.record);
         }
-        match switch_mode(site.mode | OWNER_ALL, site.mode) {
+        let relocked = switch_mode(site.mode | OWNER_ALL, site.mode);
+        self.stamps.keep(&site.path, dir);
+        match relocked {
             // It is someone else's, so we cannot have unlocked it.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
             outcome => outcome,
@@ -218,6 +234,7 @@ impl Placer<'_> {
             Action::Remove { copy, slot } => self.swap(subject, copy, slot, None),
             Action::Move { from, shown } => self.rename(subject, from, &shown),
             Action::Adjust(version) => self.adjust(subject, version),
+            Action::Give { under, attributes } => self.give(subject, under, &attributes),
             Action::Discard { slot } => self.discard(subject, slot),
             Action::Forget => {
                 let nothing_left =
@@ -250,6 +267,11 @@ impl Placer<'_> {
         moved_from: Option<RelPath>,
     ) {
         let before = present(&subject.record, copy.as_ref()).map(|shown| shown.version.clone());
+        let is_told =
+            || self.placed.notices.iter().any(|notice| matches!(notice, Notice::AttributesUnmet(_)));
+        if new.iter().flat_map(|shown| &shown.marks).any(|marks| marks.fall_short()) && !is_told() {
+            self.placed.notices.push(Notice::AttributesUnmet(subject.site.path.join(&subject.name)));
+        }
         let after = new.as_ref().map(|shown| shown.value().id());
         subject.record.set_place(copy.as_ref(), new.or_else(|| copy.is_none().then(Shown::absent)));
         let counts = &mut self.placed.counts;
@@ -275,7 +297,7 @@ impl Placer<'_> {
         let aside = mount.map(|mount| self.work.folder.ensure_area(mount, Area::Conflicts)).transpose()?;
         mount.inspect(|mount| self.unflushed.add_everything(mount));
         let name = copy.as_ref().map_or(&subject.name, |copy| &copy.name).clone();
-        let target = Target { dir: aside.as_ref().or(subject.dir), name: &name };
+        let target = Target { dir: aside.as_ref().or(subject.dir), site: &subject.site.path, name: &name };
         let old = present(&subject.record, copy.as_ref()).cloned();
         let Some(swapped) = self.swapper.swap(&target, slot, old.as_ref(), new)? else { return Ok(false) };
         let new = match (swapped.shown, subject.dir) {
@@ -309,10 +331,15 @@ impl Placer<'_> {
     /// A directory is staged open to its owner, since it could not be filled or moved otherwise.
     fn finish_directory(&mut self, parent: &Dir, subject: &Subject<'_>, mut shown: Shown) -> Shown {
         let (name, wanted) = (subject.name.as_bytes(), shown.version.mode);
-        if *shown.value() != Value::Directory || wanted & OWNER_ALL == OWNER_ALL {
+        if *shown.value() != Value::Directory {
             return shown;
         }
-        self.unflushed.add(&self.swapper.batch.id.mount, &subject.site.path.join(&subject.name), None);
+        let path = subject.site.path.join(&subject.name);
+        self.unflushed.add(&self.swapper.batch.id.mount, &path, None);
+        self.stamps.disturb(&path);
+        if wanted & OWNER_ALL == OWNER_ALL {
+            return shown;
+        }
         let lock = || -> io::Result<u16> {
             let stat = parent.stat(name)?;
             if stat.print.mode == shown.print.mode {
@@ -366,8 +393,10 @@ impl Placer<'_> {
             self.source = self.work.folder.root.descend(&from_dir).ok().map(|dir| (from_dir.clone(), dir));
             self.unflushed.add(&self.swapper.batch.id.mount, &from_dir, None);
         }
-        let source = Target { dir: self.source.as_ref().map(|(_, dir)| dir), name: &from_name };
-        let shown = match self.swapper.rename(&source, dir, &subject.name, shown) {
+        self.stamps.disturb(&from_dir);
+        let source =
+            Target { dir: self.source.as_ref().map(|(_, dir)| dir), site: &from_dir, name: &from_name };
+        let shown = match self.swapper.rename(&source, (&subject.site.path, dir), &subject.name, shown) {
             Ok(Some(shown)) => shown,
             Err(error) if self.swapper.recovering => return Err(error.into()),
             _ => return Ok(false),
@@ -384,6 +413,21 @@ impl Placer<'_> {
             from,
             left: (from_dir, vec![left]),
         });
+        self.record(subject, None, Some(shown), None, None);
+        Ok(true)
+    }
+
+    fn give(
+        &mut self,
+        subject: &mut Subject<'_>,
+        under: Replicated,
+        wanted: &[Attribute],
+    ) -> Result<bool, Snag> {
+        let (Some(dir), Some(mut shown)) = (subject.dir, subject.record.main.clone()) else {
+            return Ok(false);
+        };
+        self.unflushed.add(&self.swapper.batch.id.mount, &subject.site.path, Some(&subject.name));
+        attributes::give(under, (dir, subject.name.as_bytes()), &mut shown, wanted, self.swapper.recovering)?;
         self.record(subject, None, Some(shown), None, None);
         Ok(true)
     }

@@ -21,8 +21,8 @@ use crate::folder::record::{COPY_MODE, Shown};
 use crate::folder::spot::Spot;
 use crate::folder::supply::{Supplier, take_part};
 use crate::folder::sys::{self, Dir, Fingerprint};
-use crate::folder::{Cause, Work};
-use crate::ledger::{Content, Timestamp, Value};
+use crate::folder::{Cause, Work, attributes};
+use crate::ledger::{Attribute, Content, Timestamp, Value};
 use crate::{Error, Result};
 
 /// Where the bytes of one staged file come from.
@@ -54,6 +54,8 @@ impl Drop for Permit {
 pub struct Draft {
     pub change: Change,
     pub sources: Vec<(usize, Source)>,
+    /// For what is put at the path, if any are replicated.
+    pub attributes: Option<Vec<Attribute>>,
 }
 
 /// A share in an open batch. The batch is placed once all of them are dropped.
@@ -155,7 +157,7 @@ impl Stager<'_> {
         let placed = LazyCell::new(|| self.work.folder.root.descend(&site.path));
         let hidden = hidden.map(|path| share.batch.dir.descend(&path));
         let mut changes = Vec::with_capacity(drafts.len());
-        for Draft { mut change, sources } in drafts {
+        for Draft { mut change, sources, attributes } in drafts {
             let mut whole = true;
             for (index, source) in sources {
                 let received = matches!(source, Source::Remote(_)).then(|| self.part(parts)).flatten();
@@ -179,8 +181,13 @@ impl Stager<'_> {
                     heritage: kept.as_ref().unwrap_or(&heritage),
                     mtime: shown.value().content().map(|_| shown.version.mtime),
                 };
-                match dir.and_then(|dir| self.stage(&target(dir), shown.value(), source, received, buffer)) {
-                    Ok(print) => *shown = Shown::staged(shown.version.clone(), print, sys::now()),
+                let staged = dir.and_then(|dir| {
+                    let print = self.stage(&target(dir), shown.value(), source, received, buffer)?;
+                    let staged = Shown::staged(shown.version.clone(), print, sys::now());
+                    self.give(dir, name, staged, attributes.as_deref().filter(|_| copy.is_none()))
+                });
+                match staged {
+                    Ok(staged) => *shown = staged,
                     Err(setback) => {
                         self.setbacks.lock().note(site.path.join(&change.name), shown.value(), setback);
                         whole = false;
@@ -193,6 +200,24 @@ impl Stager<'_> {
         }
         self.work.progress.advance(changes.len() as u64, 0);
         share.batch.add(ticket, (site, changes));
+    }
+
+    /// Gives something staged its replicated attributes, before anyone can see it with others.
+    pub fn give(
+        &self,
+        dir: &Dir,
+        name: &[u8],
+        mut shown: Shown,
+        wanted: Option<&[Attribute]>,
+    ) -> Result<Shown, Setback> {
+        let Some(wanted) = wanted else { return Ok(shown) };
+        match attributes::give(self.work.rules.attributes, (dir, name), &mut shown, wanted, false) {
+            Ok(()) => Ok(shown),
+            Err(cause) if *shown.value() == Value::Directory => {
+                dir.remove_dir(name).map(|()| Err(cause.into()))?
+            }
+            Err(cause) => dir.remove_file(name).map(|()| Err(cause.into()))?,
+        }
     }
 
     fn stage(

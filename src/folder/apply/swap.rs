@@ -3,7 +3,8 @@
 use std::io;
 
 use super::batch::FlushedBatch;
-use crate::dag::Name;
+use super::hold::Hold;
+use crate::dag::{Name, RelPath};
 use crate::folder::Cause;
 use crate::folder::history::slot_name;
 use crate::folder::record::{COPY_MODE, CopyName, Shown};
@@ -14,6 +15,8 @@ use crate::ledger::{Value, Version};
 pub struct Target<'a> {
     /// `None` only in recovery, if the directory is not there.
     pub dir: Option<&'a Dir>,
+    /// The directory that the name belongs to, also for a copy that is kept aside.
+    pub site: &'a RelPath,
     pub name: &'a Name,
 }
 
@@ -69,6 +72,7 @@ pub fn is_an_answer(error: &io::Error) -> bool {
 }
 
 pub struct Swapper<'a> {
+    pub root: &'a Dir,
     pub batch: &'a FlushedBatch,
     pub replica: &'a str,
     pub recovering: bool,
@@ -93,12 +97,20 @@ impl Swapper<'_> {
                 before = old
                     .map(|old| unchanged(dir, name, old)?.ok_or(Snag::Refused(Cause::Changed)))
                     .transpose()?;
+                let values = [old, new.as_ref()].map(|shown| shown.map(Shown::value));
+                let hold = Hold::take(self.root, target.site, dir, target.name, values)?;
                 match (old, &new) {
                     (None, _) => {
                         batch.rename(&staged, dir, name).map_err(|error| taken_or(dir, name, error))?
                     }
                     (Some(_), Some(_)) => batch.exchange(&staged, dir, name)?,
                     (Some(_), None) => dir.rename(name, batch, &staged)?,
+                }
+                let is_as_seen = || before.is_none_or(|before| is_inode(batch, &staged, before.print.inode));
+                if let Err(cause) = hold.confirm(self.root, is_as_seen)
+                    && self.undo((dir, name), &staged, old.is_some(), new.as_ref()).is_ok()
+                {
+                    return Err(cause.into());
                 }
             }
             _ if self.happened(target, slot, old, new.as_ref())? => {}
@@ -112,6 +124,24 @@ impl Swapper<'_> {
             };
         let shown = new.map(|new| self.after_rename(target.dir, name, new));
         Ok(Some(Swapped { shown, displaced }))
+    }
+
+    /// Takes back the rename that has just been made. What a program has put there since then stays.
+    fn undo(
+        &self,
+        (dir, name): (&Dir, &[u8]),
+        staged: &[u8],
+        replaced: bool,
+        new: Option<&Shown>,
+    ) -> io::Result<()> {
+        let batch = &self.batch.dir;
+        let Some(new) = new else { return batch.rename(staged, dir, name) };
+        if replaced { batch.exchange(staged, dir, name) } else { dir.rename(name, batch, staged) }?;
+        match is_inode(batch, staged, new.print.inode) {
+            true => Ok(()),
+            false if replaced => batch.exchange(staged, dir, name),
+            false => batch.rename(staged, dir, name),
+        }
     }
 
     fn happened(
@@ -193,14 +223,18 @@ impl Swapper<'_> {
     pub fn rename(
         &self,
         from: &Target<'_>,
-        dir: &Dir,
-        name: &Name,
+        (site, dir): (&RelPath, &Dir),
+        to: &Name,
         shown: &Shown,
     ) -> io::Result<Option<Shown>> {
-        let (source, name) = (from.name.as_bytes(), name.as_bytes());
+        let (source, name) = (from.name.as_bytes(), to.as_bytes());
         let happened = match from.dir {
-            Some(from) if !self.recovering => {
-                unchanged(from, source, shown)?.is_some() && from.rename(source, dir, name).is_ok()
+            Some(old) if !self.recovering => {
+                let value = Some(shown.value());
+                unchanged(old, source, shown)?.is_some()
+                    && Hold::take(self.root, site, dir, to, [None, value]).is_ok()
+                    && Hold::take(self.root, from.site, old, from.name, [value, None])
+                        .is_ok_and(|_held| old.rename(source, dir, name).is_ok())
             }
             _ => self.recovering && dir.find(name)?.is_some_and(|stat| stat.print.inode == shown.print.inode),
         };
@@ -241,6 +275,10 @@ impl Swapper<'_> {
             _ => Ok(shown),
         }
     }
+}
+
+fn is_inode(dir: &Dir, name: &[u8], inode: u64) -> bool {
+    dir.stat(name).is_ok_and(|stat| stat.print.inode == inode)
 }
 
 /// Whether a file's bytes differ although its fingerprint vouches for them. Once its mode or mtime is

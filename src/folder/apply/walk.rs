@@ -13,6 +13,8 @@ use super::stage::{Draft, Source, Stager};
 use crate::causal::Commits;
 use crate::dag::{Name, RelPath};
 
+use crate::folder::checkout::LARGE_FILE;
+use crate::folder::git::Inside;
 use crate::folder::history::slot_name;
 use crate::folder::pending::{Item, Touched};
 use crate::folder::plan::Step;
@@ -20,8 +22,8 @@ use crate::folder::record::{CopyName, Record, Shown};
 use crate::folder::select::{Allowance, Selection};
 use crate::folder::spot::Spot;
 use crate::folder::sys::Fingerprint;
-use crate::folder::{Cause, volume_at};
-use crate::ledger::{Link, Value, Version, deeper};
+use crate::folder::{Cause, database, volume_at};
+use crate::ledger::{Attribute, Link, Value, Version, deeper};
 use crate::store::View;
 use crate::{Error, Result};
 
@@ -67,6 +69,8 @@ impl Walk<'_> {
             for item in items {
                 if touched.below.contains_key(&item.name) {
                     subdirectories.push(item);
+                } else if item.due_mtime().is_some() {
+                    complete &= self.subdirectory(dir, here, &item, &Touched::default())?;
                 } else {
                     complete &= !matches!(self.name(dir, here, &item)?, Outcome::Left);
                 }
@@ -113,7 +117,12 @@ impl Walk<'_> {
         };
         let mount = if shown.volume.is_some() { path.clone() } else { parent.mount.clone() };
         let mut inside = Here {
-            site: Site { path: path.clone(), inode: shown.print.inode, mode: shown.version.mode },
+            site: Site {
+                path: path.clone(),
+                inode: shown.print.inode,
+                mode: shown.version.mode,
+                mtime: item.due_mtime(),
+            },
             mount,
             hidden: None,
             heritage,
@@ -125,6 +134,11 @@ impl Walk<'_> {
         // A tighter mode comes before the files that it is to hide.
         inside.site.mode = item.entry.register.mode(&Value::Directory).unwrap_or(inside.site.mode);
         self.name(dir, here, item)?;
+        match inside.site.mtime.map_or(Ok(()), |_| self.feed.visit(&inside)) {
+            // A mount that takes no batch is no problem until there is more than a time to set.
+            Err(Error::Io { .. }) if !inside.mount.is_root() => {}
+            visited => visited?,
+        }
         self.directory(&path, Some(&inside), link, touched)
     }
 
@@ -148,12 +162,21 @@ impl Walk<'_> {
     fn name(&mut self, dir: &RelPath, here: Option<&Here>, item: &Item) -> Result<Outcome> {
         let steps = item.plan(|value| self.setbacks.cause_for(value).is_none());
         let is_lacking = |value| item.wants(value) && self.setbacks.cause_for(value).is_some();
-        if steps.is_empty() {
+        if steps.is_empty() && item.due_attributes().is_empty() {
             return Ok(if item.entry.values().any(is_lacking) { Outcome::Left } else { Outcome::Queued });
         }
         let failed =
             !self.setbacks.failed.is_empty() && self.setbacks.failed.contains_key(&dir.join(&item.name));
         let Some(here) = here.filter(|_| !failed) else { return Ok(Outcome::Left) };
+        if self
+            .repository(dir, item)
+            .is_some_and(|inside| self.sources.needs.order.must_wait(&inside, item, &steps))
+        {
+            return Ok(Outcome::Left);
+        }
+        if let Err(cause) = self.check_database(dir, item, &steps) {
+            return Ok(self.fail(dir.join(&item.name), &Value::Tombstone, cause.into()));
+        }
         self.busy = true;
         if self.keeps_deleted && self.sources.needs.could_use(item, &steps) {
             return Ok(Outcome::Left);
@@ -161,7 +184,39 @@ impl Walk<'_> {
         self.change(here, item, steps)
     }
 
-    fn change(&mut self, here: &Here, item: &Item, steps: Vec<Step>) -> Result<Outcome> {
+    fn repository(&self, dir: &RelPath, item: &Item) -> Option<Inside> {
+        self.sources.needs.order.locate(&self.stager.work.folder.root, self.view, dir, &item.name)
+    }
+
+    /// Spares staging a large database at each sync, only to find it still in use when it is placed.
+    fn check_database(&self, dir: &RelPath, item: &Item, steps: &[Step]) -> Result<(), Cause> {
+        let old = item.record.value().filter(|old| old.content().is_some_and(|it| it.size > LARGE_FILE));
+        if old.is_none() || !matches!(steps, [Step::Show(_)]) {
+            return Ok(());
+        }
+        let dir = self.stager.work.folder.root.descend(dir);
+        dir.map_or(Ok(()), |dir| database::clear(&dir, item.name.as_bytes(), old, None).map(drop))
+    }
+
+    /// The action that gives its attributes to what stays at the path. A hard link gets a step instead.
+    fn give(&self, here: &Here, item: &Item, steps: &mut Vec<Step>) -> Option<Action> {
+        let attributes = item.due_attributes();
+        let shown = item.record.main.as_ref().filter(|_| !attributes.is_empty())?;
+        if steps.iter().any(|step| matches!(step, Step::Show(_))) {
+            return None;
+        }
+        if !self.is_hard_link(here, item) {
+            return Some(Action::Give { under: self.stager.work.rules.attributes, attributes });
+        }
+        if !steps.iter().any(|step| matches!(step, Step::Adjust(_))) {
+            steps.push(Step::Adjust(shown.version.clone()));
+        }
+        None
+    }
+
+    fn change(&mut self, here: &Here, item: &Item, mut steps: Vec<Step>) -> Result<Outcome> {
+        let (actions, replicated) =
+            (Vec::from_iter(self.give(here, item, &mut steps)), self.stager.work.rules.attributes);
         let path = || here.site.path.join(&item.name);
         let entering =
             steps.iter().any(|step| step.staged().is_some_and(|version| version.value == Value::Directory));
@@ -174,8 +229,9 @@ impl Walk<'_> {
         let vacant = item.record.value().is_none_or(|value| *value == Value::Tombstone);
         let nested = hidden.as_ref().filter(|_| vacant && matches!(steps[..], [Step::Show(_)]));
         let mut draft = Draft {
-            change: Change { name: item.name.clone(), record: item.record.clone(), actions: Vec::new() },
+            change: Change { name: item.name.clone(), record: item.record.clone(), actions },
             sources: Vec::new(),
+            attributes: None,
         };
         let (mut pieces, mut bytes, mut outcome) = (Vec::new(), 0, Outcome::Queued);
         for step in steps {
@@ -212,21 +268,30 @@ impl Walk<'_> {
                 }
             };
             let slot = nested.is_none().then(|| batch.new_slot());
-            let mut print = Fingerprint::default();
+            if copy.is_none() && replicated.any() {
+                draft.attributes = Some(replicated.wanted(&item.entry.register, &version.value));
+            }
+            let mut shown = Shown::new(version.clone(), Fingerprint::default(), true);
             match &version.value {
                 Value::Directory => {
-                    match make_directory(&batch, nested, slot, &item.name, version.mode, &here.heritage) {
+                    match self.make_directory(&batch, (nested, slot), here, item, draft.attributes.as_deref())
+                    {
                         Ok((staged, made)) => {
-                            let site = Site { path: path(), inode: made.inode, mode: version.mode };
+                            let site = Site {
+                                path: path(),
+                                inode: made.print.inode,
+                                mode: version.mode,
+                                mtime: None,
+                            };
                             outcome = Outcome::Entered(Here {
                                 site,
                                 mount: here.mount.clone(),
                                 hidden: Some((batch.id.number, staged)),
                                 heritage: here.heritage.clone(),
                             });
-                            print = made;
+                            shown = made;
                         }
-                        Err(error) => return Ok(self.fail(path(), &version.value, error.into())),
+                        Err(setback) => return Ok(self.fail(path(), &version.value, setback)),
                     }
                 }
                 Value::File(content) => match self.sources.choose(&mut self.feed, here, item, *content)? {
@@ -247,7 +312,7 @@ impl Walk<'_> {
                 },
                 Value::Symlink(_) | Value::Tombstone => draft.sources.push((actions.len(), Source::Nothing)),
             }
-            actions.push(Action::Put { copy, slot, shown: Shown::new(version, print, true) });
+            actions.push(Action::Put { copy, slot, shown });
             if draft.sources.len() >= MAX_FILES_PER_CHANGE {
                 outcome = Outcome::Left;
                 break;
@@ -283,7 +348,9 @@ impl Walk<'_> {
             .transpose()?
             .map(|c| c.name)
             .unwrap_or_default();
-        let aside = work.rules.copies_aside.then(|| here.mount.clone());
+        // Git would take a copy for a branch, or for a damaged object.
+        let aside =
+            (work.rules.copies_aside || self.repository(dir, item).is_some()).then(|| here.mount.clone());
         let path = CopyName::path_tag(dir, &item.name, aside.is_some());
         let candidate = |attempt: u32| {
             let again = if attempt == 1 { String::new() } else { format!("-{attempt}") };
@@ -303,22 +370,26 @@ impl Walk<'_> {
         };
         Ok((1..1000).map(candidate).find(is_free).unwrap_or_else(|| candidate(1)))
     }
-}
 
-/// Stages an empty directory, in `slot` or inside the hidden directory `nested`. Returns its path
-/// within the batch.
-fn make_directory(
-    batch: &Batch,
-    nested: Option<&RelPath>,
-    slot: Option<u32>,
-    name: &Name,
-    mode: u16,
-    heritage: &Heritage,
-) -> std::io::Result<(RelPath, Fingerprint)> {
-    let slot = slot.map(|slot| Name::new(&slot_name(slot))).transpose().map_err(std::io::Error::other)?;
-    let (within, name) = (nested.unwrap_or(&RelPath::ROOT).clone(), slot.as_ref().unwrap_or(name));
-    let (parent, mode) = (batch.dir.descend(&within)?, mode | OWNER_ALL);
-    parent.make_dir(name.as_bytes(), mode)?;
-    let stat = heritage.bestow(&parent.open_file(name.as_bytes())?, mode)?;
-    Ok((within.join(name), stat.print))
+    /// Stages an empty directory, in `slot` or inside the hidden directory `nested`. Returns its path
+    /// within the batch.
+    fn make_directory(
+        &self,
+        batch: &Batch,
+        (nested, slot): (Option<&RelPath>, Option<u32>),
+        here: &Here,
+        item: &Item,
+        attributes: Option<&[Attribute]>,
+    ) -> Result<(RelPath, Shown), Setback> {
+        let slot = slot.map(|slot| Name::new(&slot_name(slot))).transpose().map_err(std::io::Error::other)?;
+        let (within, name) = (nested.unwrap_or(&RelPath::ROOT).clone(), slot.as_ref().unwrap_or(&item.name));
+        let mut version = item.entry.register.version(&Value::Directory);
+        let (parent, mode) = (batch.dir.descend(&within)?, version.mode | OWNER_ALL);
+        parent.make_dir(name.as_bytes(), mode)?;
+        let print = here.heritage.bestow(&parent.open_file(name.as_bytes())?, mode)?.print;
+        version.mtime = item.entry.register.directory_mtime().unwrap_or(print.mtime);
+        let shown =
+            self.stager.give(&parent, name.as_bytes(), Shown::new(version, print, true), attributes)?;
+        Ok((within.join(name), shown))
+    }
 }

@@ -1,6 +1,7 @@
 //! Git repositories. They sync as files, under rules that keep each replica's copy sound. Git itself is
 //! never run.
 
+mod errands;
 mod index;
 mod layout;
 mod locks;
@@ -9,6 +10,7 @@ mod packs;
 mod pins;
 mod rescue;
 
+pub use errands::Errands;
 pub use index::note_index;
 pub use layout::{Inside, Locator, Part, is_transient};
 pub use locks::Locks;

@@ -51,7 +51,7 @@ fn turn(inside: &Inside, item: &Item, steps: &[Step]) -> Option<Turn> {
 pub struct Order {
     locator: Mutex<Locator>,
     turns: BTreeMap<RelPath, Turn>,
-    pub repositories: BTreeSet<RelPath>,
+    pub(super) repositories: BTreeSet<RelPath>,
     /// The files that have a later turn than objects do.
     pub pointers: u64,
 }
@@ -65,8 +65,9 @@ impl Order {
         })
     }
 
-    /// Takes every name in a repository that has steps.
-    pub fn note(&mut self, inside: Inside, item: &Item, steps: &[Step]) {
+    /// Takes every name that is pending.
+    pub fn note(&mut self, root: &Dir, view: &View, dir: &RelPath, item: &Item, steps: &[Step]) {
+        let Some(inside) = self.locate(root, view, dir, &item.name) else { return };
         self.repositories.insert(inside.repository.clone());
         if let Some(turn) = turn(&inside, item, steps) {
             self.pointers += u64::from(turn == Turn::Pointers);
@@ -89,7 +90,7 @@ impl Order {
     }
 
     /// Those in which objects are about to be removed.
-    pub fn pruning(&self) -> impl Iterator<Item = &RelPath> {
+    pub(super) fn pruning(&self) -> impl Iterator<Item = &RelPath> {
         self.turns.iter().filter(|(_, turn)| **turn == Turn::ObjectsGone).map(|(repository, _)| repository)
     }
 }

@@ -144,7 +144,7 @@ fn are_concurrent(view: &View, a: Dot, b: Dot) -> bool {
 
 impl Work<'_> {
     /// Writes the pins that `repository` lacks to the ledger, with their bytes at home for the apply.
-    pub(in crate::folder) fn pin_commits(&self, repository: &RelPath) -> Result<Option<Notice>> {
+    pub(super) fn pin_commits(&self, repository: &RelPath) -> Result<Option<Notice>> {
         let view = self.folder.store.view()?;
         let refs = Refs { work: self, view: &view, repository };
         let (tips, mut pinned) = refs.disputed()?;

@@ -30,11 +30,7 @@ struct Leaving {
 
 impl Work<'_> {
     /// Call once the repository's new packs are in place. Returns whether anything was kept.
-    pub(in crate::folder) fn rescue_objects(
-        &self,
-        selection: &Selection,
-        repository: &RelPath,
-    ) -> Result<bool> {
+    pub(super) fn rescue_objects(&self, selection: &Selection, repository: &RelPath) -> Result<bool> {
         let view = self.folder.store.view()?;
         let leaving = leaving(&view, selection, repository)?;
         if leaving.values().all(|it| it.informed) {

@@ -6,6 +6,7 @@ use crossbeam_channel::Receiver;
 
 use super::examine::{Finding, Findings};
 use super::guard::Turnover;
+use super::repositories::Repositories;
 use super::walk::Report;
 use crate::dag::cbor::Writer;
 use crate::dag::{Domain, RelPath};
@@ -17,7 +18,7 @@ use crate::folder::record::Record;
 use crate::folder::select::{Selection, count_shown, pins, stored};
 use crate::folder::sys::{self, Fingerprint};
 use crate::folder::writes::write_changes;
-use crate::folder::{Notice, Work, random};
+use crate::folder::{Notice, Work, attributes, git, pending, random};
 use crate::ledger::{Edits, Position, Storage, Value};
 use crate::store::{Durability, Rows, State, Table, Txn, View};
 use crate::{Error, Result};
@@ -35,6 +36,7 @@ pub struct Committer<'a> {
     view: &'a View,
     allow_mass_delete: bool,
     pub notices: Vec<Notice>,
+    pub repositories: Repositories,
     turnover: Turnover,
     /// Whether a part of the scan should not be kept without the rest.
     indivisible: bool,
@@ -62,6 +64,7 @@ impl<'a> Committer<'a> {
             view,
             allow_mass_delete,
             notices,
+            repositories: Repositories::default(),
             turnover,
             indivisible: false,
             remounted: false,
@@ -148,9 +151,12 @@ impl<'a> Committer<'a> {
         self.batch.forgotten.extend(forgotten);
         let wants = &self.work.rules.wants;
         let is_partial = !wants.is_everything() || txn.any(Table::Pins, &[])?;
-        for Finding { name, old, new } in &names {
+        for finding @ Finding { name, old, new } in &names {
+            let is_tidied = self.repositories.note(&self.work.folder.root, &dir, finding);
+            // A ref must not be offered without its objects.
+            self.indivisible |= !self.repositories.changed.is_empty();
             // A first scan can have deleted nothing, and would only fill the memory.
-            if self.view.state.ledger.root.is_some() {
+            if self.view.state.ledger.root.is_some() && !is_tidied {
                 self.turnover.note(old, new);
             }
             let volume = |record: &Record| record.directory().map(|shown| shown.volume);
@@ -163,7 +169,10 @@ impl<'a> Committer<'a> {
                 pins::keep(txn, wants, &dir.join(name), made.size)?;
             }
             let version = |record: &Record| record.main.as_ref().map(|shown| shown.version.clone());
-            if version(old) != version(new) || old.copies != new.copies {
+            // What gave a directory its new mtime is flushed with that directory.
+            let mode = |record: &Record| record.directory().map(|shown| shown.version.mode);
+            let is_touch = was_directory && mode(old) == mode(new);
+            if (version(old) != version(new) && !is_touch) || old.copies != new.copies {
                 self.batch.summary.put(name).put(&version(new));
                 self.unflushed.add(&mount, &dir, None);
                 for (copy, _) in new.places().filter(|(_, shown)| shown.value().content().is_some()) {
@@ -190,9 +199,15 @@ impl<'a> Committer<'a> {
                 self.indivisible = true;
             }
             let before = entry.register.clone();
-            let record = write_changes(entry, commit.dot, &old, new);
+            let mut record = write_changes(entry, commit.dot, &old, new);
+            let (root, replicated, register) =
+                (&self.work.folder.root, self.work.rules.attributes, &mut entry.register);
+            git::note_index(root, (dir, name), [&old, &record], &before, register, commit.dot);
+            if !attributes::note(replicated, root, (dir, name), &old, &mut record, register, commit.dot) {
+                self.notices.push(Notice::AttributesTooLarge(dir.join(name)));
+            }
             // The ledger notes its own changes.
-            if entry.register == before && !crate::folder::plan::plan(entry, &record, |_| true).is_empty() {
+            if entry.register == before && pending::is_unsettled(entry, &record) {
                 unsettled.push(Position::around(dir.clone(), name));
             }
             updates.set_one(dir, name.clone(), record);

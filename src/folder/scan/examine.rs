@@ -1,6 +1,7 @@
 //! Comparing some names in one directory with their records.
 
 mod left_out;
+mod transient;
 
 use super::belief::{Belief, is_intact};
 use super::listing::Listing;
@@ -101,7 +102,8 @@ impl<'a> Examiner<'a> {
         listing: Option<&'a Listing>,
         moved: Records,
     ) -> Self {
-        let reader = Reader { dir, progress: walker.work.progress, recipes: Vec::new() };
+        let journals = listing.is_some_and(|listing| listing.journals);
+        let reader = Reader { dir, progress: walker.work.progress, journals, recipes: Vec::new() };
         let outcome =
             Outcome { subdirectories: Vec::new(), copies: Vec::new(), complete: true, changed: false };
         Self {
@@ -215,13 +217,12 @@ impl<'a> Examiner<'a> {
             return Ok((Found::Unreadable(Cause::unreadable(reason)), None));
         }
         let found = match stat.kind {
+            _ if self.is_transient(name, &stat, old) => Found::Vanished,
             Kind::Directory if self.walker.work.folder.excluded.contains(&stat.identity()) => {
                 self.findings.forgotten.extend(old.map(|_| self.task.path.join(name)));
                 Found::Vanished
             }
-            Kind::Directory => {
-                return Ok((look::directory(dir, self.device, name.as_bytes(), &stat, old), Some(stat)));
-            }
+            Kind::Directory => look::directory(dir, self.device, name.as_bytes(), &stat, old),
             Kind::Special => {
                 let path = self.task.path.join(name);
                 if self.walker.view.get(Table::Notices, path.sort_key())?.is_none() {
@@ -239,7 +240,14 @@ impl<'a> Examiner<'a> {
                 )
             }
         };
-        Ok((found, None))
+        // The attributes are read when the finding is written.
+        let found = match (found, old) {
+            (Found::Unchanged, Some(old)) if self.walker.work.rules.attributes.is_stale(old, &stat) => {
+                Found::Present(Shown { print: stat.print, ..old.clone() })
+            }
+            (found, _) => found,
+        };
+        Ok((found, (stat.kind == Kind::Directory).then_some(stat)))
     }
 
     fn look_at_copy(&mut self, name: &Name, copy: &ConflictCopy) -> Found {
@@ -263,7 +271,7 @@ impl<'a> Examiner<'a> {
                 }
             }
             Ok(Some(stat)) if matches!(stat.kind, Kind::File | Kind::Symlink) => {
-                Reader { dir, progress: self.reader.progress, recipes: Vec::new() }.leaf(
+                Reader { dir, progress: self.reader.progress, journals: true, recipes: Vec::new() }.leaf(
                     name,
                     stat,
                     Some(old),

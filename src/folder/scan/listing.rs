@@ -5,6 +5,7 @@ use std::io;
 use std::ops::RangeInclusive;
 
 use crate::dag::{Invalid, Name, STATE_DIR};
+use crate::folder::database::database_of;
 use crate::folder::sys::{self, Dir, Stat};
 
 pub struct Listing {
@@ -16,13 +17,17 @@ pub struct Listing {
     pub steady: bool,
     /// Why some names cannot be synced.
     pub refused: Vec<Invalid>,
+    /// False if it is known that no name looks like that of a database's journal.
+    pub journals: bool,
 }
 
 impl Listing {
     pub fn read(dir: &Dir, before: &Stat) -> io::Result<Self> {
         let (mut bytes, mut index, mut refused) = (Vec::new(), Vec::new(), Vec::new());
+        let mut journals = false;
         dir.list(|listed| match Name::new(listed) {
             Ok(name) => {
+                journals |= database_of(listed).is_some();
                 index.push((name.key(), bytes.len()));
                 bytes.extend_from_slice(listed);
                 bytes.push(0);
@@ -31,7 +36,7 @@ impl Listing {
             Err(reason) => refused.push(reason),
         })?;
         index.sort_unstable();
-        Ok(Self { bytes, index, steady: sys::stat(dir)?.print == before.print, refused })
+        Ok(Self { bytes, index, steady: sys::stat(dir)?.print == before.print, refused, journals })
     }
 
     /// Lists only `wanted`, by looking each up. One that gives an error counts as there.
@@ -42,7 +47,7 @@ impl Listing {
             bytes.extend(name.as_bytes().iter().chain(&[0]));
         }
         index.sort_unstable();
-        Self { bytes, index, steady: false, refused: Vec::new() }
+        Self { bytes, index, steady: false, refused: Vec::new(), journals: true }
     }
 
     /// The names whose keys are in `keys`, in ascending order.

@@ -4,10 +4,11 @@ use std::io;
 
 use crate::dag::{Hash, Recipe, digest};
 use crate::folder::checkout::LARGE_FILE;
+use crate::folder::database::{self, Reading};
 use crate::folder::record::{Shown, within_a_tick};
-use crate::folder::sys::{self, Dir, Kind, Stat};
+use crate::folder::sys::{self, Dir, Fingerprint, Kind, Stat};
 use crate::folder::{Cause, Progress, volume_at};
-use crate::ledger::{Content, Timestamp, Value, Version};
+use crate::ledger::{Content, Value, Version};
 
 /// A file that is being written gets this many chances to hold still.
 const ATTEMPTS: usize = 3;
@@ -41,8 +42,7 @@ fn version(value: Value, stat: &Stat, old: Option<&Shown>) -> Version {
         .filter(|old| old.print.mtime == stat.print.mtime)
         .map_or(stat.print.mtime, |old| old.version.mtime);
     match value {
-        Value::File(_) => Version { value, mode, mtime },
-        Value::Directory => Version { value, mode, mtime: Timestamp::default() },
+        Value::File(_) | Value::Directory => Version { value, mode, mtime },
         Value::Symlink(_) | Value::Tombstone => Version::bare(value),
     }
 }
@@ -60,8 +60,8 @@ pub fn directory(parent: &Dir, parent_device: u64, name: &[u8], stat: &Stat, old
             return Found::Unreadable(Cause::Unmounted);
         }
         // A change in a kept directory may have emptied it, so its removal is tried again.
-        let same =
-            (old.print.inode, old.print.mode, old.volume) == (stat.print.inode, stat.print.mode, volume);
+        let traits = |print: &Fingerprint| (print.inode, print.mode, print.mtime);
+        let same = traits(&old.print) == traits(&stat.print) && old.volume == volume;
         if same && (!old.kept || old.print == stat.print) {
             return Found::Unchanged;
         }
@@ -76,6 +76,8 @@ pub fn directory(parent: &Dir, parent_device: u64, name: &[u8], stat: &Stat, old
 pub struct Reader<'a> {
     pub dir: &'a Dir,
     pub progress: &'a Progress,
+    /// As in [`super::listing::Listing::journals`].
+    pub journals: bool,
     /// Those of the large files that were read.
     pub recipes: Vec<(Hash, Recipe)>,
 }
@@ -104,13 +106,18 @@ impl Reader<'_> {
         for _ in 0..ATTEMPTS {
             let (size, began) = (stat.print.size, sys::now());
             let read = digest(&file, size, &|bytes| self.progress.advance(0, bytes));
+            let reading = database::after_reading(self.dir, name, &file, size, self.journals)?;
+            if let Reading::Waits(cause) = reading {
+                return Ok(Found::Unreadable(cause));
+            }
             let after = sys::stat(&file)?;
             if after.kind != Kind::File {
                 return Ok(Found::Vanished);
             }
             let still = after.print == stat.print;
             // A log that only grows never holds still, but its start does.
-            let grew = after.print.inode == stat.print.inode && after.print.size > size;
+            let grew =
+                reading == Reading::Plain && after.print.inode == stat.print.inode && after.print.size > size;
             match read {
                 Ok(read)
                     if still

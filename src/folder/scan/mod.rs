@@ -9,8 +9,11 @@ mod guard;
 mod ignoring;
 mod listing;
 mod look;
+mod repositories;
 mod walk;
 mod watched;
+
+use std::collections::BTreeSet;
 
 pub use belief::{Belief, is_intact};
 pub use examine::{Finding, judge};
@@ -36,6 +39,15 @@ const QUEUED_REPORTS: usize = 32;
 pub struct Scanned {
     pub problems: Vec<Problem>,
     pub notices: Vec<Notice>,
+}
+
+/// What one walk leaves for the next.
+#[derive(Default)]
+struct Walked {
+    /// The latest ctime among the files that a probe found intact.
+    latest_intact: Option<Timestamp>,
+    /// The git repositories that are yet to be seen at rest.
+    repositories: BTreeSet<RelPath>,
 }
 
 impl Work<'_> {
@@ -72,12 +84,13 @@ impl Work<'_> {
             Trust::Adopting => Belief::None,
             Trust::Full => {
                 scanned.notices.push(Notice::Restored);
-                let latest_intact = self.walk(None, Belief::Probing, true, &|| (), &mut scanned)?;
+                let Walked { latest_intact, .. } =
+                    self.walk(None, Belief::Probing, true, &|| (), &mut scanned)?;
                 let restored_at = self.folder.anchor.as_ref().and_then(|anchor| anchor.laid);
                 Belief::EditsFrom(latest_intact.max(restored_at).unwrap_or_default())
             }
         };
-        self.walk(
+        let walked = self.walk(
             sight,
             belief,
             allow_mass_delete,
@@ -90,11 +103,12 @@ impl Work<'_> {
                 Ok(())
             })?;
         }
+        self.settle_repositories(walked.repositories, allow_mass_delete, &mut scanned)?;
         scanned.problems.sort();
+        scanned.problems.dedup();
         Ok(scanned)
     }
 
-    /// Returns the latest ctime among the files that a probe found intact.
     fn walk(
         &self,
         sight: Option<&Sight<'_>>,
@@ -102,9 +116,9 @@ impl Work<'_> {
         allow_mass_delete: bool,
         saved: &dyn Fn(),
         scanned: &mut Scanned,
-    ) -> Result<Option<Timestamp>> {
+    ) -> Result<Walked> {
         if sight.is_some_and(|sight| sight.focus().is_empty()) {
-            return Ok(None);
+            return Ok(Walked::default());
         }
         let view = self.folder.store.view()?;
         let root = sys::stat(&self.folder.root).doing(|| format!("read {}", shown(&self.folder.path)))?;
@@ -141,6 +155,6 @@ impl Work<'_> {
             })
         })?;
         scanned.notices.append(&mut committer.notices);
-        Ok(latest_intact)
+        Ok(Walked { latest_intact, repositories: committer.repositories.changed })
     }
 }

@@ -1,0 +1,41 @@
+//! What one apply writes to the ledger for the sake of repositories, between its passes.
+
+use std::collections::BTreeSet;
+
+use super::Order;
+use crate::Result;
+use crate::dag::RelPath;
+use crate::folder::select::Selection;
+use crate::folder::{Notice, Work};
+
+/// Each is run at most once for a repository.
+#[derive(Default)]
+pub struct Errands {
+    rescued: BTreeSet<RelPath>,
+    changed: BTreeSet<RelPath>,
+    pinned: BTreeSet<RelPath>,
+}
+
+impl Errands {
+    /// Call after each survey. `ending` says that no pass would follow. Returns whether to survey again.
+    pub fn run(
+        &mut self,
+        work: &Work<'_>,
+        selection: &Selection,
+        order: &Order,
+        ending: bool,
+        notices: &mut Vec<Notice>,
+    ) -> Result<bool> {
+        self.changed.extend(order.repositories.iter().cloned());
+        let mut wrote = false;
+        for repository in order.pruning().filter(|&it| !ending && self.rescued.insert(it.clone())) {
+            wrote |= work.rescue_objects(selection, repository)?;
+        }
+        for repository in self.changed.iter().filter(|&it| ending && self.pinned.insert(it.clone())) {
+            let notice = work.pin_commits(repository)?;
+            wrote |= notice.is_some();
+            notices.extend(notice);
+        }
+        Ok(wrote)
+    }
+}
