@@ -8,8 +8,11 @@ mod rig;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod attributes;
 mod conflicts;
 mod crashes;
+mod databases;
+mod directories;
 mod disks;
 mod guards;
 mod ignoring;
@@ -17,4 +20,5 @@ mod moves;
 mod oddities;
 mod owners;
 mod races;
+mod repositories;
 mod restores;

@@ -1,17 +1,17 @@
-//! Owners, ACLs and xattrs are not synced, and a sync does not disturb them.
+//! By default owners, ACLs and xattrs are not synced, and a sync does not disturb them or other hard links.
 
 use std::os::unix::fs::{MetadataExt, chown, lchown, symlink};
 
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 
-use crate::rig::{Inspect, Pair, each_way};
-use crate::support::Folder;
+use crate::rig::{Inspect, Pair, Way, each_way};
+use crate::support::{Folder, World};
 
-const ACCESS: &str = "system.posix_acl_access";
-const DEFAULT: &str = "system.posix_acl_default";
+pub const ACCESS: &str = "system.posix_acl_access";
+pub const DEFAULT: &str = "system.posix_acl_default";
 
 /// The kernel's encoding of an ACL that lets `user` read.
-fn acl(user: u32) -> Vec<u8> {
+pub fn acl(user: u32) -> Vec<u8> {
     let entries = [
         (0x01u16, 6u16, u32::MAX),
         (0x02, 4, user),
@@ -24,7 +24,7 @@ fn acl(user: u32) -> Vec<u8> {
     [2u32.to_le_bytes().to_vec(), entries.concat()].concat()
 }
 
-fn xattr(folder: &Folder, path: &str, name: &str) -> Option<Vec<u8>> {
+pub fn xattr(folder: &Folder, path: &str, name: &str) -> Option<Vec<u8>> {
     let mut value = [0; 256];
     getxattr(folder.at(path), name, &mut value).ok().map(|len| value[..len].to_vec())
 }
@@ -61,4 +61,21 @@ fn new_files_take_after_their_directory_and_replaced_ones_after_the_old() {
             [Some(acl(71)), Some(b"kept".into())]
         );
     });
+}
+
+#[test]
+fn both_names_of_a_hard_link_arrive_and_nothing_is_written_through_it() {
+    let changes: [fn(&Folder); 3] =
+        [|b| b.write("f", "edited"), |b| b.chmod("f", 0o600), |b| b.touch("f", std::time::UNIX_EPOCH)];
+    for change in changes {
+        let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &[("f", "linked")]);
+        std::fs::hard_link(a.at("f"), a.at("g")).unwrap();
+        pair.sync().ok();
+        let other = |folder: &Folder| (folder.read("g"), folder.mode("g"), folder.stat("g").mtime());
+        let before = other(a);
+        change(b);
+        pair.sync().ok().complains("f: was a hard link");
+        assert_eq!([other(a), other(b)], [before.clone(), before]);
+        pair.assert_in_sync();
+    }
 }
