@@ -13,6 +13,7 @@ pub mod exchange;
 pub mod folder;
 pub mod gossip;
 pub mod ledger;
+pub mod merge;
 pub mod replica;
 pub mod session;
 pub mod store;
