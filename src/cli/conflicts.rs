@@ -4,8 +4,10 @@ use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
 use super::text::{self, count, local_time, size};
-use super::{Context, Exit, Outcome};
+use super::{Context, Exit, Outcome, patch};
+use crate::Result;
 use crate::dag::{RelPath, printable};
+use crate::folder::Work;
 use crate::folder::conflict::{Conflict, Variant, conflicts};
 use crate::ledger::Value;
 
@@ -16,6 +18,9 @@ use crate::ledger::Value;
 /// or put what you want at the path and remove the copies. Exits with 1 if there are any.
 #[derive(clap::Args)]
 pub struct Args {
+    /// Also show the lines in which each other version differs from the one at the path
+    #[arg(long, short)]
+    patch: bool,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -28,37 +33,55 @@ impl Args {
             let (selection, mut all) =
                 (work.selection()?, conflicts(&work.folder.store.view()?, &RelPath::ROOT)?);
             all.retain(|it| !selection.ignores(&it.path, it.shown.value == Value::Directory));
-            Ok(all)
+            all.into_iter().map(|conflict| self.describe(work, conflict)).collect::<Result<Vec<_>>>()
         })?;
         let console = context.console;
         if self.json {
-            console.json(&json!({ "conflicts": conflicts.iter().map(Conflict::to_json).collect::<Json>() }));
+            console.json(&json!({ "conflicts": conflicts.iter().map(Described::to_json).collect::<Json>() }));
         } else {
-            conflicts.iter().flat_map(Conflict::lines).for_each(|line| console.out(line));
+            conflicts.iter().flat_map(Described::lines).for_each(|line| console.out(line));
             match conflicts.len() as u64 {
                 _ if !console.is_watched() => {}
                 0 => console.out("No conflicts."),
                 some => console.out(format!(
-                    "\n{}. To end one, run `puente resolve PATH --keep mine`, `both` or a replica's name.",
+                    "\n{}. To end one, run `puente resolve PATH --keep mine`, `both` or a replica's name, or merge with --merge or --tool.",
                     count(some, "conflict")
                 )),
             }
         }
         Ok(exit.max(Exit::differs_if(!conflicts.is_empty())))
     }
+
+    fn describe(&self, work: &Work<'_>, conflict: Conflict) -> Result<Described> {
+        let others =
+            conflict.variants.iter().skip(1).map(|other| patch::within(work.folder, &conflict, other));
+        let patches = self.patch.then(|| others.collect::<Result<Vec<_>>>()).transpose()?;
+        let patch = patches.map(|patches| patches.into_iter().flatten().collect());
+        Ok(Described { unmerged: work.why_unmerged(&conflict.path)?, patch, conflict })
+    }
 }
 
-impl Conflict {
+struct Described {
+    conflict: Conflict,
+    /// Why a sync did not merge it, if one tried.
+    unmerged: Option<String>,
+    patch: Option<String>,
+}
+
+impl Described {
     fn to_json(&self) -> Json {
-        let variants: Json = self.variants.iter().map(Variant::to_json).collect();
-        text::with_path(json!({ "variants": variants }), "path", &self.path.to_bytes())
+        let variants: Json = self.conflict.variants.iter().map(Variant::to_json).collect();
+        let fields = json!({ "variants": variants, "not_merged": self.unmerged, "patch": self.patch });
+        text::with_path(fields, "path", &self.conflict.path.to_bytes())
     }
 
     fn lines(&self) -> Vec<String> {
-        let rows: Vec<_> = self.variants.iter().map(Variant::row).collect();
-        [self.path.to_string()]
+        let rows: Vec<_> = self.conflict.variants.iter().map(Variant::row).collect();
+        [self.conflict.path.to_string()]
             .into_iter()
             .chain(text::table(&rows).iter().map(|row| format!("  {row}")))
+            .chain(self.unmerged.iter().map(|why| format!("  not merged: {}", printable(why.as_bytes()))))
+            .chain(self.patch.iter().filter_map(|patch| patch.strip_suffix('\n')).map(str::to_owned))
             .collect()
     }
 }

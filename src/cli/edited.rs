@@ -12,6 +12,7 @@ use crate::folder::apply::Applied;
 use crate::folder::checkout::{self, Finder};
 use crate::folder::edit::Edit;
 use crate::folder::history::Occasion;
+use crate::folder::merging::{Merged, Unmerged};
 use crate::folder::record::Record;
 use crate::folder::spot::Spot;
 use crate::folder::supply::Supplier;
@@ -30,6 +31,15 @@ pub struct Edited {
     pub problems: BTreeMap<RelPath, String>,
     /// The paths that are left in conflict, each with the places of its copies.
     pub conflicts: BTreeMap<RelPath, Vec<Spot>>,
+    pub unmerged: BTreeMap<RelPath, Unmerged>,
+}
+
+impl From<Merged> for Edited {
+    fn from(Merged { done, left, applied }: Merged) -> Self {
+        let mut edited = Self { paths: done, unmerged: left, ..Self::default() };
+        edited.note(applied, false);
+        edited
+    }
 }
 
 impl Edited {
@@ -113,7 +123,7 @@ impl Edited {
                 let fields = json!({ "version": value.id().to_string(), "kind": text::kind(value) });
                 text::with_path(fields, "path", &path.to_bytes())
             };
-            let problem = |(path, reason): (&RelPath, _)| {
+            let problem = |(path, reason): (&RelPath, &String)| {
                 text::with_path(json!({ "reason": reason }), "path", &path.to_bytes())
             };
             let conflict = |(path, copies): (&RelPath, &Vec<Spot>)| {
@@ -124,6 +134,7 @@ impl Edited {
             console.json(&json!({
                 "conflicts": self.conflicts.iter().map(conflict).collect::<Json>(),
                 verb: done.iter().map(path).collect::<Json>(),
+                "unmerged": self.unmerged.iter().map(|(path, why)| problem((path, &why.to_string()))).collect::<Json>(),
                 "problems": self.problems.iter().map(problem).collect::<Json>(),
             }));
         } else {
@@ -142,6 +153,14 @@ impl Edited {
         for (path, reason) in &self.problems {
             console.err(format!("problem: {path}: {reason}"));
         }
+        for (path, why) in &self.unmerged {
+            console.err(format!("conflict: {path}: not merged: {}", printable(why.to_string().as_bytes())));
+        }
+        if !self.unmerged.is_empty() {
+            console.err(
+                "hint: `puente resolve PATH --tool` merges by hand, and `puente conflicts --patch` compares",
+            );
+        }
         for (path, copies) in &self.conflicts {
             let copies: Vec<_> = copies.iter().map(|spot| printable(&spot.to_bytes())).collect();
             console.err(format!(
@@ -149,6 +168,7 @@ impl Edited {
                 copies.join(" and ")
             ));
         }
-        if self.problems.is_empty() { Exit::differs_if(!self.conflicts.is_empty()) } else { Exit::Incomplete }
+        let stands = !(self.conflicts.is_empty() && self.unmerged.is_empty());
+        if self.problems.is_empty() { Exit::differs_if(stands) } else { Exit::Incomplete }
     }
 }

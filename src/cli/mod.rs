@@ -44,6 +44,7 @@ mod status;
 mod summary;
 mod sync;
 mod text;
+mod tool;
 mod tour;
 mod transit;
 mod units;

@@ -6,6 +6,8 @@ use similar::TextDiff;
 
 use crate::Result;
 use crate::dag::{RelPath, printable};
+use crate::folder::Folder;
+use crate::folder::conflict::{Conflict, Variant};
 use crate::ledger::{Change, Content, Difference, Value, Version};
 use crate::session::Comparison;
 
@@ -33,7 +35,19 @@ pub fn of(comparison: &Comparison<'_>, difference: &Difference) -> Result<Option
         Text::Withheld(_) => Text::Absent,
         _ => text(there, here, |content| comparison.read_there(path, content))?,
     };
-    Ok(render(path, &old, &new))
+    Ok(render(path, [("here", &old), ("there", &new)]))
+}
+
+/// From the first of a conflict's versions to `other`. Each is labelled with its replica.
+pub fn within(folder: &Folder, conflict: &Conflict, other: &Variant) -> Result<Option<String>> {
+    let side = |variant: &Variant| {
+        let label = variant.commits.last().map_or_else(|| "here".to_owned(), |commit| commit.name.clone());
+        let Some(spot) = &variant.shown_at else { return Ok((label, Text::Withheld("not here yet"))) };
+        let read = |content| Ok(folder.read_version(spot, content).ok());
+        text(std::slice::from_ref(&variant.version), &[], read).map(|text| (label, text))
+    };
+    let (old, new) = (side(&conflict.variants[0])?, side(other)?);
+    Ok(render(&conflict.path, [(&old.0, &old.1), (&new.0, &new.1)]))
 }
 
 /// Of a conflict's versions, one that the other side lacks is shown.
@@ -55,12 +69,11 @@ fn text(
     })
 }
 
-fn render(path: &RelPath, old: &Text, new: &Text) -> Option<String> {
-    let [(old_label, old), (new_label, new)] =
-        match [("here", old), ("there", new)].map(|side| labelled(path, side)) {
-            [Ok(old), Ok(new)] => [old, new],
-            [Err(reason), _] | [_, Err(reason)] => return Some(format!("  ({reason})\n")),
-        };
+fn render(path: &RelPath, sides: [(&str, &Text); 2]) -> Option<String> {
+    let [(old_label, old), (new_label, new)] = match sides.map(|side| labelled(path, side)) {
+        [Ok(old), Ok(new)] => [old, new],
+        [Err(reason), _] | [_, Err(reason)] => return Some(format!("  ({reason})\n")),
+    };
     let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(old, new);
     (old != new).then(|| safe(&diff.unified_diff().header(&old_label, &new_label).to_string()))
 }
@@ -89,7 +102,7 @@ mod tests {
     use super::*;
 
     fn patch(old: Text, new: Text) -> Option<String> {
-        render(&RelPath::parse(b"f").unwrap(), &old, &new)
+        render(&RelPath::parse(b"f").unwrap(), [("here", &old), ("there", &new)])
     }
 
     #[test]

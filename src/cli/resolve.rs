@@ -1,27 +1,30 @@
 //! `puente resolve`
 
 use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::edited::Edited;
 use super::naming::{self, by_prefix};
-use super::{Context, Failure, Outcome};
+use super::tool::Desk;
+use super::{Context, Exit, Failure, Outcome};
 use crate::dag::{RelPath, printable};
-use crate::folder::Work;
 use crate::folder::conflict::{Conflict, conflicts};
 use crate::folder::history::Occasion;
 use crate::folder::resolve::{Choice, Obstacle, Resolution, Resolver};
+use crate::folder::{Work, random};
 use crate::ledger::VersionId;
 use crate::store::View;
 
 const SEE_CONFLICTS: &str = "`puente conflicts` lists the versions, with their ids and replicas";
+const CHOICES: [&str; 4] = ["keep", "version", "delete", "abandon"];
 
-/// End a conflict by choosing among its versions
+/// End a conflict by choosing among its versions, or by merging them
 ///
 /// Puts the chosen version at the path and removes the conflict copies. What that displaces goes to
 /// history, and the next sync clears the conflict everywhere. A directory stands for every conflict in
 /// it. An ID may be shortened to a prefix that no other has.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(group = clap::ArgGroup::new("how").required(true).multiple(true))]
 pub struct Args {
     /// Paths that are in conflict, or directories
@@ -39,6 +42,21 @@ pub struct Args {
     /// Give up a pending version that no replica can supply any more; may be repeated
     #[arg(long, value_name = "ID", group = "how")]
     abandon: Vec<String>,
+    /// Merge the versions against their common ancestor; exits with 1 where that is not safe
+    #[arg(long, group = "how", conflicts_with_all = CHOICES)]
+    merge: bool,
+    /// Merge one file by hand [default: $PUENTE_MERGE_TOOL, $VISUAL, $EDITOR or vi]
+    ///
+    /// COMMAND is run by the shell, and is given a draft with conflict markers to edit. If it mentions
+    /// $MERGED, that names the draft instead, and $BASE, $LOCAL and $REMOTE name the versions.
+    #[arg(long, value_name = "COMMAND", group = "how", conflicts_with_all = CHOICES)]
+    tool: Option<Option<OsString>>,
+    /// The step before --tool
+    #[arg(long, hide = true, group = "how")]
+    lay_out: Option<u64>,
+    /// The step after it
+    #[arg(long, hide = true, group = "how")]
+    take_up: Option<u64>,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -47,12 +65,57 @@ pub struct Args {
 impl Args {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let (replica, paths) = naming::locate_all(context, &self.paths)?;
+        let desk = |number| Desk::new(replica.path(), number, &paths[0]);
+        if let Some(tool) = &self.tool {
+            let number = random()?;
+            return self.with_tool(context, tool.as_ref(), number, &desk(number));
+        }
         let held = context.hold(&replica)?;
         let edited = context.work(&held, |work| {
             context.remark(None, &work.scan(false)?.notices, &[]);
-            self.resolve(work, &paths)
+            match (self.lay_out, self.take_up) {
+                (Some(number), _) => desk(number).lay_out(work).map(|()| None),
+                (_, Some(number)) => desk(number).take_up(work).map(Some),
+                _ if self.merge => self.merge(work, &paths).map(Some),
+                _ => self.resolve(work, &paths).map(Some),
+            }
         })?;
-        Ok(edited.report(context, "resolved", self.json))
+        Ok(edited.map_or(Exit::Done, |edited| edited.report(context, "resolved", self.json)))
+    }
+
+    fn with_tool(
+        &self,
+        context: &Context<'_>,
+        tool: Option<&OsString>,
+        number: u64,
+        desk: &Desk<'_>,
+    ) -> Outcome {
+        let [path] = &self.paths[..] else {
+            return Err(Failure::new("--tool takes one file at a time").into());
+        };
+        let step = |flag: &str, args: Self| {
+            let words = ["puente", "resolve", flag, &number.to_string()].map(OsString::from).into_iter();
+            let words = words.chain(self.json.then(|| "--json".into())).chain(["--".into(), path.into()]);
+            let outcome = Self { paths: self.paths.clone(), json: self.json, ..args }.run(context);
+            context.conclude(outcome, &context.start, &words.collect::<Vec<_>>())
+        };
+        let laid_out = step("--lay-out", Self { lay_out: Some(number), ..Self::default() });
+        if laid_out != Exit::Done {
+            desk.clear();
+            return Ok(laid_out);
+        }
+        desk.hand_over(context, tool)?;
+        let exit = step("--take-up", Self { take_up: Some(number), ..Self::default() });
+        match exit {
+            Exit::Done => desk.clear(),
+            _ => context.console.err(format!("hint: {}", desk.whereabouts())),
+        }
+        Ok(exit)
+    }
+
+    fn merge(&self, work: &Work<'_>, paths: &[RelPath]) -> Result<Edited, Failure> {
+        let conflicts = self.conflicts(work, &work.folder.store.view()?, paths)?;
+        Ok(work.merge(&conflicts.into_keys().collect::<Vec<_>>(), &Occasion::command("resolve"))?.into())
     }
 
     fn resolve(&self, work: &Work<'_>, paths: &[RelPath]) -> Result<Edited, Failure> {

@@ -7,10 +7,10 @@ use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-use super::program;
 use crate::error::Doing;
 use crate::folder::Progress;
 use crate::folder::history::untold::{Interest, Untold};
+use crate::folder::program;
 use crate::replica::{Hook, Hooks, Replica};
 use crate::{Error, Result};
 

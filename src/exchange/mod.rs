@@ -6,7 +6,6 @@
 
 mod hooks;
 mod presence;
-mod program;
 pub mod revocations;
 
 use std::ops::Deref;

@@ -9,6 +9,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use bytes::Bytes;
+
 use super::apply::{Applied, partial_name};
 use super::checkout::{self, Finder, LARGE_FILE};
 use super::history::{Kept, Occasion, slot_name};
@@ -16,13 +18,13 @@ use super::record::{ConflictCopy, CopyName, Record, Shown};
 use super::select::pins;
 use super::spot::{Area, Spot};
 use super::supply::Supplier;
-use super::writes::write_changes;
+use super::writes::write_as;
 use super::{Cause, Phase, Problem, Work, random, sys};
 use crate::Result;
 use crate::causal::Dot;
 use crate::dag::{Domain, Hash, Name, Recipe, RelPath, Source, digest};
 use crate::error::Doing;
-use crate::ledger::{Content, Edits, Entry, Value, Version};
+use crate::ledger::{Content, Edits, Entry, Making, Value, Version};
 use crate::store::{Durability, State, View};
 
 /// Files are copied in blocks of this size, and one that is all zeros becomes a hole.
@@ -33,6 +35,7 @@ const BLOCK: u64 = 256 << 10;
 pub enum Origin {
     History(Kept),
     Place(Spot),
+    Bytes(Bytes),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +53,8 @@ pub struct Edit {
 pub struct Superseded {
     pub copies: bool,
     pub pending: Vec<Value>,
+    /// Whether the version is a driver's merge of all that it supersedes.
+    pub by_driver: bool,
 }
 
 impl Edit {
@@ -163,14 +168,21 @@ impl Work<'_> {
 
     /// Returns the recipe, if the file is large.
     fn copy(&self, origin: &Origin, content: Content, copy: &File) -> io::Result<Option<Recipe>> {
-        let original = match origin {
-            Origin::History(kept) => self.folder.open_batch(&kept.batch)?.open_file(&slot_name(kept.slot))?,
-            Origin::Place(spot) => self.folder.open_spot(spot)?,
+        let duplicate = |original: File| match sys::reflink(copy, &original) {
+            true => Ok(()),
+            false => copy_with_holes(&original, copy, content.size),
         };
-        copy.set_len(0)?;
-        if !sys::reflink(copy, &original) {
-            copy_with_holes(&original, copy, content.size)?;
+        // ext4 writes a file out when it is closed, if it was ever cut to nothing.
+        if copy.metadata()?.len() > 0 {
+            copy.set_len(0)?;
         }
+        match origin {
+            Origin::History(kept) => {
+                duplicate(self.folder.open_batch(&kept.batch)?.open_file(&slot_name(kept.slot))?)
+            }
+            Origin::Place(spot) => duplicate(self.folder.open_spot(spot)?),
+            Origin::Bytes(bytes) => copy.write_all_at(bytes, 0),
+        }?;
         copy.set_len(content.size)?;
         let read = digest(copy, content.size, &|bytes| self.progress.advance(0, bytes))?;
         if read.id != content.hash {
@@ -189,7 +201,8 @@ impl Work<'_> {
         for (edit, (dir, name)) in edits.filter_map(|edit| Some((edit, edit.path.split()?))) {
             let record = finder.find(view, &dir, &name)?.cloned().unwrap_or_default();
             let places = edit.as_seen_by_a_scan(&name, record);
-            writes.add(&dir, [(name, places)]);
+            let making = if edit.also.by_driver { Making::Merge } else { Making::Edit };
+            writes.add(&dir, [(name, (making, places))]);
             files.extend(edit.version.value.content().map(|content| (&edit.path, content.size)));
         }
         self.folder.store.write(Durability::Now, |txn, state| {
@@ -198,10 +211,16 @@ impl Work<'_> {
             let commit = state.author.next(Domain::Stamp.hash(&random()?.to_be_bytes()), sys::now().seconds);
             let (is_unheard, files) = (unheard_deletion(state), state.ledger.tally().files);
             let mut returned = 0;
-            state.ledger.write(txn, &mut state.author, &commit, writes, |_, _, entry, (old, new)| {
-                returned += u64::from(is_unheard(entry) && new.value().is_some_and(Value::is_leaf));
-                write_changes(entry, commit.dot, &old, new);
-            })?;
+            state.ledger.write(
+                txn,
+                &mut state.author,
+                &commit,
+                writes,
+                |_, _, entry, (making, (old, new))| {
+                    returned += u64::from(is_unheard(entry) && new.value().is_some_and(Value::is_leaf));
+                    write_as(making, entry, commit.dot, &old, new);
+                },
+            )?;
             // Undoing a first sync would empty every peer, so the guard counts these deletions too.
             let deleted = (files + returned).saturating_sub(state.ledger.tally().files);
             state.count_deletions(files, deleted, returned);

@@ -53,6 +53,8 @@ impl Work<'_> {
         self.folder.store.check_pages()?;
         let (history, tombstones) = (self.prune()?, self.collect("gc")?);
         self.drop_orphans()?;
+        self.drop_stale_ancestors()?;
+        self.forget_ended_conflicts()?;
         self.folder.store.shrink().map(|()| Collected { tombstones, history })
     }
 

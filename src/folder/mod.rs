@@ -13,10 +13,12 @@ mod flush;
 pub mod gc;
 mod git;
 pub mod history;
+pub mod merging;
 mod obstacle;
 pub mod pending;
 pub mod plan;
 mod problem;
+pub mod program;
 mod progress;
 pub mod rebuild;
 pub mod record;
@@ -64,6 +66,7 @@ pub struct Rules {
     /// Ignore rules that are not synced.
     pub ignore: select::Patterns,
     pub wants: select::Wants,
+    pub merges: merging::Merges,
     pub attributes: attributes::Replicated,
     /// Set for one sync, and never by the settings.
     pub scope: select::Scope,
@@ -79,6 +82,7 @@ impl Default for Rules {
             interests: Vec::new(),
             ignore: Default::default(),
             wants: Default::default(),
+            merges: Default::default(),
             attributes: Default::default(),
             scope: Default::default(),
         }

@@ -154,10 +154,15 @@ pub enum Notice {
     AttributesTooLarge(RelPath),
     /// The first of the paths that did not take all of their attributes.
     AttributesUnmet(RelPath),
+    /// A conflict that the rules list was not merged.
+    Unmerged {
+        path: RelPath,
+        reason: String,
+    },
 }
 cbor_enum!(Notice {
     0 => Special(path), 1 => Restored, 2 => Forked(replica), 3 => LinkSplit(path), 4 => NotKept(versions),
-    20 => Awaited(files), 40 => ReadOnly(peer),
+    20 => Awaited(files), 40 => ReadOnly(peer), 50 => Unmerged { path, reason },
     30 => Pinned { repository, refs }, 31 => AttributesTooLarge(path), 32 => AttributesUnmet(path),
 });
 
@@ -190,6 +195,9 @@ impl fmt::Display for Notice {
                 "{path}, and maybe more: an owner, ACL or xattr was not set, because an account is unknown or \
                  the disk refuses it; other replicas still get it"
             ),
+            Self::Unmerged { path, reason } => {
+                write!(f, "{path}: not merged: {}", crate::dag::printable(reason.as_bytes()))
+            }
             Self::LinkSplit(path) => write!(f, "{path}: was a hard link, and is now a file of its own"),
             Self::ReadOnly(peer) => write!(
                 f,

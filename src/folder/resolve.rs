@@ -98,12 +98,12 @@ impl Resolver<'_> {
         }
         let clears = conflict.shown.value == Value::Directory && version.value != Value::Directory;
         let abandoned = pending.iter().map(|variant| variant.version.value.clone()).collect();
-        let also = Superseded { copies: self.choice.is_some(), pending: abandoned };
+        let also = Superseded { copies: self.choice.is_some(), pending: abandoned, by_driver: false };
         let mut edits = vec![Edit { path: conflict.path.clone(), version, origin, also }];
         if clears {
             checkout::beneath(self.view, &conflict.path, |dir, records| {
                 edits.extend(records.iter().map(|(name, _)| Edit {
-                    also: Superseded { copies: true, pending: Vec::new() },
+                    also: Superseded { copies: true, ..Superseded::default() },
                     ..Edit::new(dir.join(name), Version::ABSENT, None)
                 }));
                 Ok(())

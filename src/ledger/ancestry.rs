@@ -127,7 +127,7 @@ impl Past {
         self.tips.iter().map(|(&strand, tip)| (strand, tip.counter)).collect()
     }
 
-    fn join(mut self, mut other: Self) -> Self {
+    pub fn join(mut self, mut other: Self) -> Self {
         for (strand, tip) in other.tips {
             self.tips.entry(strand).and_modify(|ours| *ours = tip.max(*ours)).or_insert(tip);
         }

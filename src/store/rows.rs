@@ -44,6 +44,14 @@ pub enum Table {
     Requested = 21,
     /// What is known of peers from bundles, by a kind that `bundle` gives.
     Bundles = 40,
+    /// Path and version id to the compressed bytes of a version that may be an ancestor in a merge.
+    Ancestors = 50,
+    /// Path to the list of those that it has.
+    AncestorLists = 51,
+    /// Paths with a version to keep once it is shown.
+    AncestorsDue = 52,
+    /// Path to the last attempt at merging it, and why that failed.
+    Unmerged = 53,
 }
 
 impl Table {

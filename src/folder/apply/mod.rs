@@ -117,7 +117,7 @@ impl Work<'_> {
                 let view = self.folder.store.view()?;
                 view.state
                     .all_mounts()
-                    .filter(|_| selection.scope.is_whole())
+                    .filter(|_| selection.scope.is_whole() && selection.waiting.is_empty())
                     .for_each(|mount| tidy::purge_partial(self.folder, &mount, |hash| needs.wants(hash)));
                 return Ok(Passes::Done(Applied {
                     counts: placed.counts,

@@ -145,7 +145,7 @@ impl Work<'_> {
 }
 
 impl Applied {
-    fn and(mut self, mut later: Self) -> Self {
+    pub(in crate::folder) fn and(mut self, mut later: Self) -> Self {
         later.counts += self.counts;
         later.problems.append(&mut self.problems);
         later.notices.append(&mut self.notices);

@@ -40,6 +40,7 @@ impl Work<'_> {
 
     /// Removes every kept version of `path` and of what is beneath it, and their lines in the log.
     pub fn purge(&self, path: &RelPath) -> Result<Pruned> {
+        self.purge_ancestors(path)?;
         self.each_history(|pruner| {
             batch_numbers(pruner.history)?.into_iter().try_for_each(|number| pruner.purge(number, path))
         })

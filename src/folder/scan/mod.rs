@@ -68,7 +68,7 @@ impl Work<'_> {
         if state.ledger.root.is_some() && self.withdraw_ignored()? {
             scanned.problems = self.scan(allow_mass_delete)?.problems;
         }
-        Ok(scanned)
+        self.follow_merge_rules().map(|()| scanned)
     }
 
     fn scan_in(

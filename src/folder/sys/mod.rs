@@ -24,6 +24,7 @@ pub mod heap;
 pub mod in_use;
 mod locks;
 pub mod notify;
+pub mod processes;
 
 pub use access::{
     ACCESS_ACL, DEFAULT_ACL, Owner, own_group, remove_xattr, set_owner, set_xattr, xattr, xattr_names,

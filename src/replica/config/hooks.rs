@@ -82,8 +82,8 @@ impl Hooks {
 }
 
 impl Replica {
-    /// The hooks as they are now. They are refused if another user, or a peer, could choose what they run.
-    pub fn hooks(&self) -> Result<Hooks> {
+    /// The settings, and whether only this user and root can have written them.
+    pub(super) fn config_for_programs(&self) -> Result<(Config, bool)> {
         let state_dir = self.state_dir()?;
         let path = self.path.join(STATE_DIR).join(FILE);
         // Through the handles, so that what is checked is what was read.
@@ -93,19 +93,27 @@ impl Replica {
             Ok::<_, io::Error>((io::read_to_string(file)?, owners))
         };
         let (text, owners) = match read() {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Hooks::default()),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok((Config::default(), true)),
             // That words the mistake better, if it is one.
-            Err(error) => return self.rules().and(Err(error).doing(|| format!("read {}", shown(&path)))),
+            Err(error) => {
+                return state_dir.read_text(FILE).and(Err(error).doing(|| format!("read {}", shown(&path))));
+            }
             Ok(read) => read,
         };
-        let hooks = parse::<Config>(&text).map_err(|reason| state_dir.mistake(FILE, reason))?.hooks;
+        let config = parse(&text).map_err(|reason| state_dir.mistake(FILE, reason))?;
         let user = rustix::process::geteuid().as_raw();
-        if hooks.named().next().is_some() && owners.iter().any(|it| !is_private(it.uid(), it.mode(), user)) {
-            return Err(Error::UnsafeHooks(path));
+        Ok((config, owners.iter().all(|it| is_private(it.uid(), it.mode(), user))))
+    }
+
+    /// The hooks as they are now. They are refused if another user, or a peer, could choose what they run.
+    pub fn hooks(&self) -> Result<Hooks> {
+        let (Config { hooks, .. }, is_private) = self.config_for_programs()?;
+        if hooks.named().next().is_some() && !is_private {
+            return Err(Error::UnsafeHooks(self.path.join(STATE_DIR).join(FILE)));
         }
         match hooks.named().find(|(_, program)| self.is_synced(program)) {
             None => Ok(hooks.clone()),
-            Some((name, program)) => Err(state_dir.mistake(FILE, format!(
+            Some((name, program)) => Err(self.state_dir()?.mistake(FILE, format!(
                 "the {name} hook {} lies in the folder, where any peer can rewrite it; move it into .puente or out of the folder",
                 shown(Path::new(program))
             ))),
@@ -117,7 +125,7 @@ impl Replica {
         if program.contains('/') { self.path.join(program) } else { program.into() }
     }
 
-    fn is_synced(&self, program: &str) -> bool {
+    pub(super) fn is_synced(&self, program: &str) -> bool {
         let path = self.locate_program(program);
         let inside = |path: &Path| {
             path.strip_prefix(&self.path)

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod hooks;
+mod merge;
 mod network;
 mod select;
 mod serve;
@@ -31,6 +32,7 @@ struct Config {
     hooks: Hooks,
     ignore: select::IgnoreSection,
     want: select::WantSection,
+    merge: merge::MergeSection,
     serve: serve::ServeSection,
     attributes: attributes::AttributesSection,
     network: network::Network,
@@ -108,7 +110,7 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
 
 impl Config {
     fn rules(self) -> Rules {
-        let (Self { guard, conflicts, history, hooks, ignore, want, attributes, .. }, default) =
+        let (Self { guard, conflicts, history, hooks, ignore, want, merge, attributes, .. }, default) =
             (self, Rules::default());
         Rules {
             guard: Guard {
@@ -122,6 +124,7 @@ impl Config {
             interests: hooks.interests(),
             ignore: ignore.into(),
             wants: want.into(),
+            merges: merge.0,
             attributes: attributes.into(),
             scope: default.scope,
         }
@@ -135,7 +138,11 @@ impl Replica {
 
     /// The settings as they are now. One mistake refuses them all, so nothing runs under half-read rules.
     pub fn rules(&self) -> Result<Rules> {
-        Ok(self.state_dir()?.read::<Config>(FILE)?.unwrap_or_default().rules())
+        let mut rules = self.state_dir()?.read::<Config>(FILE)?.unwrap_or_default().rules();
+        if rules.merges.externals().next().is_some() {
+            rules.merges = self.vetted_merges()?;
+        }
+        Ok(rules)
     }
 }
 

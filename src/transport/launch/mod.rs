@@ -24,7 +24,7 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use super::{descriptors, message};
 use crate::dag::cbor::{cbor_enum, cbor_struct};
 
-pub mod tree;
+use crate::folder::sys::processes;
 
 const MAX_MESSAGE: u32 = 1 << 20;
 
@@ -98,7 +98,7 @@ fn supervise(launch: &Launch, stdio: [OwnedFd; 3], attended: bool, leash: UnixSt
             tell(code.map_or(Ending::Killed, |code| Ending::Exited(code.into())));
         });
         if (&leash).read_exact(&mut [0]).is_err() {
-            tree::end(pid);
+            processes::end(pid);
         }
     });
     child.wait().ok();

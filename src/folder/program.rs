@@ -1,4 +1,4 @@
-//! Running a hook's program, for a limited time.
+//! Running a hook or a merge driver, for a limited time.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -10,16 +10,16 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
+use super::Progress;
+use super::sys::processes;
 use crate::dag::printable;
 use crate::error::shown;
-use crate::folder::Progress;
-use crate::transport::launch::tree;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 /// How much of the end of its output is repeated.
 const QUOTED: u64 = 2048;
 
-/// Fails with the reason, in words that follow the hook's name.
+/// Fails with the reason, in words that follow the program's role.
 pub fn run(
     mut command: Command,
     input: Option<File>,
@@ -28,7 +28,7 @@ pub fn run(
 ) -> Result<(), String> {
     let program = shown(Path::new(command.get_program()));
     let mut attempt = || {
-        // Not a pipe, which a server that the hook starts would keep open, and then be killed by.
+        // Not a pipe, which a server that it starts would keep open, and then be killed by.
         let output = tempfile::tempfile()?;
         command.stdin(input.as_ref().map(File::try_clone).transpose()?.map_or_else(Stdio::null, Stdio::from));
         command.stdout(output.try_clone()?).stderr(output.try_clone()?).process_group(0);
@@ -55,7 +55,7 @@ fn wait(mut child: Child, limit: Duration, progress: &Progress) -> io::Result<Op
         }
         thread::sleep((began.elapsed() / 4).clamp(Duration::from_micros(200), LONGEST_PAUSE));
     }
-    tree::end(Pid::from_child(&child));
+    processes::end(Pid::from_child(&child));
     child.wait().map(|_| None)
 }
 
