@@ -4,6 +4,7 @@ use std::os::unix::fs::{MetadataExt, lchown};
 
 use rustix::fs::{XattrFlags, removexattr, setxattr};
 
+use crate::directories::IDLE;
 use crate::owners::{ACCESS, DEFAULT, acl, xattr};
 use crate::rig::{Disk, Inspect, Pair, Way, as_ordinary_user, meet, own_commits, with_own_mounts};
 use crate::support::{Folder, World};
@@ -31,7 +32,7 @@ fn replicating(settings: &str, files: &[(&str, &str)]) -> Pair {
 #[track_caller]
 fn assert_at_rest(a: &Folder, b: &Folder) {
     let commits = [a, b].map(own_commits);
-    assert_eq!(meet(a, b).ok().json()["peers"][0]["round_trips"], 2);
+    assert_eq!(meet(a, b).ok().json()["peers"][0]["round_trips"], IDLE);
     assert_eq!([a, b].map(own_commits), commits);
 }
 

@@ -101,8 +101,8 @@ fn an_idle_connection_keeps_its_database_from_being_replaced_deleted_or_moved() 
     pair.sync().exits(3).complains(IN_USE);
     assert_eq!(program.run("insert into t values ('b'); select count(*) from t;"), "2");
     program.close();
-    pair.sync().exits(1);
-    assert_eq!(rows(b, "app/data"), "1,b");
+    pair.sync().ok();
+    assert_eq!([a, b].map(|folder| rows(folder, "app/data")), ["1,b"; 2]);
 }
 
 #[test]

@@ -5,6 +5,8 @@ use std::time::{Duration, SystemTime};
 use crate::rig::{Call, Inspect, Pair, Verdict, Way, at_first, intercept, own_commits, status};
 use crate::support::{Folder, World};
 
+/// The round trips of a local sync, which has no handshake, when there is nothing to do.
+pub const IDLE: u64 = 1;
 const DIRECTORIES: [&str; 5] = ["d", "d/deep", "empty", "from", "to"];
 
 fn mtimes(folder: &Folder) -> [SystemTime; 5] {
@@ -30,7 +32,7 @@ fn changed() -> Pair {
 #[track_caller]
 fn assert_at_rest(pair: &Pair) {
     let (vector, times) = (status(&pair.a)["vector"].clone(), mtimes(&pair.a));
-    assert_eq!(pair.sync().ok().json()["peers"][0]["round_trips"], 2);
+    assert_eq!(pair.sync().ok().json()["peers"][0]["round_trips"], IDLE);
     assert_eq!((&status(&pair.b)["vector"], mtimes(&pair.b)), (&vector, times));
 }
 
@@ -66,7 +68,7 @@ fn a_directory_that_refuses_its_mtime_keeps_that_to_itself() {
     let judge =
         |call: &Call| if call.name == "touch" && call.path.is_dir() { refuse } else { Verdict::Allow };
     intercept(judge, || pair.sync()).ok();
-    assert_eq!(pair.sync().ok().json()["peers"][0]["round_trips"], 2);
+    assert_eq!(pair.sync().ok().json()["peers"][0]["round_trips"], IDLE);
     assert_eq!((mtimes(&pair.a), own_commits(&pair.b)), (times, 0));
 }
 

@@ -1,6 +1,7 @@
 //! Git repositories, used by the real `git` on both sides.
 
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use crate::rig::{Call, Inspect, Pair, Verdict, Way, at_first, intercept};
 use crate::support::{Folder, Running, World};
@@ -126,10 +127,9 @@ fn looking_at_the_status_conflicts_with_nothing() {
         pair.sync().ok();
         let refresh = |folder: &Folder| {
             let before = folder.files();
-            folder.remove("w/first");
-            folder.write("w/first", "first");
+            folder.touch("w/first", folder.stat("w/first").modified().unwrap() - Duration::from_secs(9));
             assert_eq!(git(folder, "status --porcelain"), "");
-            assert_ne!(folder.files(), before);
+            assert!(folder.files() != before, "the index was not rewritten");
         };
         [a, b].into_iter().for_each(refresh);
         pair.sync().ok();
