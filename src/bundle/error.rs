@@ -26,6 +26,8 @@ pub enum BundleError {
     NoBox(String),
     #[error("there are no credentials for S3")]
     NoCredentials,
+    #[error("{0}")]
+    BadSetting(String),
     #[error("cannot {action} the drop box: {reason}")]
     Storage { action: &'static str, reason: String },
 }
@@ -54,6 +56,7 @@ impl BundleError {
                 "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_EC2_METADATA_DISABLED=false to use \
                  this machine's role"
             }
+            Self::BadSetting(_) => "correct the AWS_* variables, and sync again",
             Self::Storage { .. } => "put that right and sync again; for S3, check the AWS_* variables",
         }
     }

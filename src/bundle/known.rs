@@ -20,6 +20,7 @@ pub enum Kind {
     Holdings = 2,
     Trips = 3,
     Outline = 4,
+    Parcel = 5,
 }
 
 impl Kind {
@@ -94,6 +95,10 @@ pub struct Cargo {
 cbor_struct!(Cargo { finished, cut });
 
 impl Cargo {
+    pub fn is_empty(&self) -> bool {
+        self.finished.is_empty() && self.cut.is_empty()
+    }
+
     pub fn add(&mut self, more: &Self) {
         self.finished.add(&more.finished);
         for (&id, &end) in &more.cut {

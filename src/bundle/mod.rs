@@ -5,6 +5,7 @@
 //! and then a path stays pending until the reader's next bundle says so.
 
 mod carrier;
+pub mod dropbox;
 mod due;
 mod error;
 mod ids;

@@ -150,7 +150,11 @@ impl<'a> Sealer<'a> {
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.bytes += bytes.len() as u64;
-        if self.bytes > self.limit { Ok(()) } else { self.out.write_all(bytes).doing(|| "write the bundle") }
+        if self.bytes > self.limit {
+            Ok(())
+        } else {
+            own_words("write the bundle", self.out.write_all(bytes))
+        }
     }
 
     pub fn frame(&mut self, mut compressed: Vec<u8>) -> Result<()> {
@@ -224,10 +228,13 @@ impl Input<'_> {
 pub fn reading(result: io::Result<()>) -> Result<()> {
     match result {
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(BundleError::CutShort.into()),
-        // A stream may have a failure of its own to tell.
-        Err(error) => error.downcast().map_or_else(|error| Err(error).doing(|| "read the bundle"), Err),
-        Ok(()) => Ok(()),
+        result => own_words("read the bundle", result),
     }
+}
+
+/// A stream to or from a drop box has errors of our own kind to tell.
+fn own_words(action: &str, result: io::Result<()>) -> Result<()> {
+    result.or_else(|error| error.downcast().map_or_else(|error| Err(error).doing(|| action), Err))
 }
 
 impl<'a> Opener<'a> {

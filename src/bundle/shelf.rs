@@ -157,7 +157,7 @@ impl Shelf {
         let (volumes, spool) = match &opener.input {
             Input::Files(volumes) => volumes.try_clone().map(|volumes| (volumes, None)),
             Input::Stream(_) => tempfile::tempfile_in(folder.path.join(STATE_DIR))
-                .and_then(|file| Ok((Volumes::growing(file.try_clone()?), Some((file, 0))))),
+                .and_then(|file| Ok((Volumes::single(file.try_clone()?, u64::MAX), Some((file, 0))))),
         }
         .doing(|| "keep the bundle's content")?;
         let room = folder.root.space().map_or(0, |space| space.available / 4).min(MAX_INSTALMENT);

@@ -38,3 +38,8 @@ pub fn note_taken(replica: &Replica, head: &Head, report: &Report) {
     let (writer, vector) = (Some(head.offer.writer), Some(head.offer.vector.clone()));
     replica.note_contact(head.writer, Ending { writer, vector, by_bundle: true, ..exchange::ending(report) });
 }
+
+/// Records that a peer which has left nothing new had nothing to hear either.
+pub fn note_in_step(replica: &Replica, peer: PublicId, report: &Report) {
+    replica.note_contact(peer, Ending { by_bundle: true, ..exchange::ending(report) });
+}

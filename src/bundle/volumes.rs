@@ -39,9 +39,8 @@ impl Volumes {
         }
     }
 
-    /// One file, which may still grow.
-    pub(super) fn growing(file: File) -> Self {
-        Self(vec![(file, u64::MAX)])
+    pub(super) fn single(file: File, len: u64) -> Self {
+        Self(vec![(file, len)])
     }
 
     pub(super) fn try_clone(&self) -> io::Result<Self> {

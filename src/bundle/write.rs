@@ -7,7 +7,7 @@ use super::carrier::Carrier;
 use super::due::Due;
 use super::known::{AboutPeer, Cargo, Heard, Holdings, Trips, next_serial};
 use super::pack::{BLOCK_BYTES, Load, pack};
-use super::record::{Head, Record};
+use super::record::{Head, Record, Stance};
 use super::seal::{Envelope, FRAME_OVERHEAD, Sealer};
 use super::stock::Stock;
 use super::{BundleError, outline};
@@ -33,6 +33,12 @@ pub(super) struct Position {
     pub stock: Stock,
 }
 
+impl Position {
+    pub fn stance(&self) -> Stance {
+        Stance::of(&self.offer, self.stock.needs_hash)
+    }
+}
+
 /// What one bundle is to be.
 pub(super) struct Order<'a> {
     pub readers: &'a [PublicId],
@@ -53,6 +59,9 @@ pub struct Written {
     pub problems: Vec<Problem>,
     pub(super) serial: u64,
     pub(super) cargo: Cargo,
+    /// The bytes that its content takes, and that it took before it was compressed.
+    pub(super) packed: u64,
+    pub(super) unpacked: u64,
 }
 
 impl Carrier<'_> {
@@ -138,9 +147,7 @@ impl Carrier<'_> {
         }
         sealer.record(&Record::End)?;
         let files_left = if whole { 0 } else { (order.due.ids.len() - hold.finished.len()).max(1) as u64 };
-        let (cargo, problems) = hold.close();
-        let files = cargo.finished.len() as u64;
-        Ok(Written { bytes: sealer.bytes, files, files_left, continues: false, problems, serial, cargo })
+        Ok(Written { bytes: sealer.bytes, files_left, serial, ..hold.close() })
     }
 
     /// The head is signed by itself too, so that a reader spends nothing on a stranger's snapshot.
@@ -196,6 +203,7 @@ impl Carrier<'_> {
 struct Hold {
     room: u64,
     left: u64,
+    unpacked: u64,
     finished: Vec<u64>,
     cut: Option<(u64, u64)>,
     failed: BTreeMap<u64, Problem>,
@@ -220,16 +228,19 @@ impl Hold {
             return Ok(false);
         };
         (self.left, self.cut) = (left, load.reaches.or(self.cut));
+        self.unpacked += load.bytes;
         self.finished.extend(load.finishes);
         self.failed.extend(load.failed);
         load.frames.into_iter().try_for_each(|frame| sealer.frame(frame)).map(|()| true)
     }
 
-    fn close(mut self) -> (Cargo, Vec<Problem>) {
+    fn close(mut self) -> Written {
         let cut = self.cut.filter(|(id, _)| !self.failed.contains_key(id) && !self.finished.contains(id));
         self.finished.retain(|id| !self.failed.contains_key(id));
         let mut problems = Vec::from_iter(self.failed.into_values());
         problems.sort();
-        (Cargo { finished: self.finished.into(), cut: cut.into_iter().collect() }, problems)
+        let cargo = Cargo { finished: self.finished.into(), cut: cut.into_iter().collect() };
+        let (files, packed) = (cargo.finished.len() as u64, self.room - self.left);
+        Written { files, problems, cargo, packed, unpacked: self.unpacked, ..Written::default() }
     }
 }

@@ -10,6 +10,7 @@ mod console;
 mod context;
 mod diff;
 mod drop;
+mod dropbox;
 mod edited;
 mod failure;
 mod gc;

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use super::ssh::{self, SshRoute};
 use super::{Context, Failure};
 use crate::Error;
+use crate::bundle::dropbox::Place;
 use crate::dag::printable;
 use crate::replica::peers::{Location, Peer, Peers, SshLocation};
 use crate::transport::{self, Address};
@@ -17,6 +18,8 @@ PEER is the first of these that fits:
   puente://HOST[:PORT]   whichever trusted peer is served there
   ssh://[USER@]HOST[:PORT]/DIR
                          a replica there, through ssh; /~/DIR starts from the home directory
+  box:///DIR, s3://BUCKET/PREFIX
+                         a drop box, where bundles wait for their readers; S3 goes by AWS_* variables
   DIR                    a replica on this machine; write ./DIR if it does not exist yet
   HOST:PORT              as puente://; an IPv6 address goes in brackets
   [USER@]HOST:DIR        as ssh://; a relative DIR starts from the home directory";
@@ -102,7 +105,11 @@ impl Route {
             Form::Ssh => {
                 Ok(Some(Self::over_ssh(transport::ssh::parse(word.as_bytes()).map_err(Error::from)?, None)))
             }
-            Form::DropBox => Ok(Some(Self::DropBox(word.to_string_lossy().into_owned()))),
+            Form::DropBox => {
+                let url = word.to_str().ok_or_else(|| Failure::new("a drop box's URL must be UTF-8"))?;
+                Place::parse(url).map_err(Error::from)?;
+                Ok(Some(Self::DropBox(url.into())))
+            }
             Form::Name => Ok(None),
         }
     }

@@ -14,8 +14,9 @@ use super::route::{PEER_HELP, Route};
 use super::ssh::{self, Intent};
 use super::summary::{self, Visit};
 use super::tour::{self, Errands};
-use super::{Cli, Context, Exit, Failure, Outcome, Stop, naming, text};
+use super::{Cli, Context, Exit, Failure, Outcome, Stop, dropbox, naming, text};
 use crate::Error;
+use crate::bundle::dropbox::is_same;
 use crate::daemon::Control;
 use crate::error::shown;
 use crate::exchange::{self, Hooked};
@@ -185,8 +186,24 @@ impl Args {
                 "name a directory with --peer DIR --init, or pair with `puente invite` and `puente join`",
             ));
         }
-        Ok(errands)
+        Ok(one_for_each_box(errands))
     }
+}
+
+/// One visit to a drop box serves every peer that uses it.
+fn one_for_each_box(errands: Vec<Errand>) -> Vec<Errand> {
+    let mut distinct: Vec<Errand> = Vec::new();
+    for errand in errands {
+        let shares_box = |other: &&mut Errand| match (&other.route, &errand.route) {
+            (Ok(Route::DropBox(one)), Ok(Route::DropBox(other))) => is_same(one, other),
+            _ => false,
+        };
+        match (distinct.iter_mut().find(shares_box), &errand.route) {
+            (Some(first), Ok(Route::DropBox(url))) => first.label = shown(Path::new(url)),
+            _ => distinct.push(errand),
+        }
+    }
+    distinct
 }
 
 impl Errands for Run<'_> {
@@ -271,6 +288,9 @@ impl Run<'_> {
         let mut started = Instant::now();
         let synced = errand.route.clone().map_err(Stop::from).and_then(|route| {
             self.prepared.get_or_init(|| self.with_hooks(|hooks| hooks.before(context.progress))).clone()?;
+            if let Route::DropBox(url) = &route {
+                return dropbox::sync(context, &self.here, url, &self.args.peers, &self.options);
+            }
             let far = self.hooked_directory(context, &route)?;
             let sync = || {
                 let meeting = self.meet(context, route)?;

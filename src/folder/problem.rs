@@ -41,6 +41,7 @@ pub enum Cause {
     AwaitsRules,
     NotInBundle,
     NoRoomInBundle,
+    BoxFull,
     DatabaseInUse,
     /// A database's journal holds changes, and nobody has it open.
     JournalLeft,
@@ -52,7 +53,7 @@ cbor_enum!(Cause {
     0 => Unreadable(reason), 1 => Unwritable(reason), 2 => Unmounted, 3 => KeepsChanging, 4 => Changed,
     5 => NameTaken, 6 => NoSpace, 7 => NotHeld, 8 => WrongBytes, 9 => Interrupted, 10 => Rotten,
     11 => Excluded, 12 => Occupied, 20 => BadRules(reason), 21 => Ignored, 22 => AwaitsRules,
-    40 => NotInBundle, 41 => NoRoomInBundle,
+    40 => NotInBundle, 41 => NoRoomInBundle, 42 => BoxFull,
     30 => DatabaseInUse, 31 => JournalLeft, 32 => GitLock(lock), 33 => GitWaits,
 });
 
@@ -119,6 +120,7 @@ impl fmt::Display for Cause {
             }
             Self::Ignored => "what is here is ignored, and was left alone; lift the rule, or move it away",
             Self::NotInBundle => "pending, because its content has not come yet; a reply tells the peer so",
+            Self::BoxFull => "the drop box is full; the rest goes in once its readers have taken what is there",
             Self::NoRoomInBundle => {
                 "left out, because a file of up to 1 MiB travels whole and this one does not fit; raise --max-size"
             }
@@ -146,6 +148,8 @@ pub enum Notice {
     Awaited(u64),
     /// A bundle from this peer has changes, which were not taken.
     ReadOnly(String),
+    /// An object in a drop box was not taken.
+    PassedOver { object: String, reason: String },
     /// Refs were made for the commits of a conflict. Only the first few are named.
     Pinned {
         repository: RelPath,
@@ -162,7 +166,7 @@ pub enum Notice {
 }
 cbor_enum!(Notice {
     0 => Special(path), 1 => Restored, 2 => Forked(replica), 3 => LinkSplit(path), 4 => NotKept(versions),
-    20 => Awaited(files), 40 => ReadOnly(peer), 50 => Unmerged { path, reason },
+    20 => Awaited(files), 40 => ReadOnly(peer), 41 => PassedOver { object, reason }, 50 => Unmerged { path, reason },
     30 => Pinned { repository, refs }, 31 => AttributesTooLarge(path), 32 => AttributesUnmet(path),
 });
 
@@ -199,6 +203,9 @@ impl fmt::Display for Notice {
                 write!(f, "{path}: not merged: {}", crate::dag::printable(reason.as_bytes()))
             }
             Self::LinkSplit(path) => write!(f, "{path}: was a hard link, and is now a file of its own"),
+            Self::PassedOver { object, reason } => f.write_str(&crate::dag::printable(
+                format!("{object} in the drop box was passed over: {reason}").as_bytes(),
+            )),
             Self::ReadOnly(peer) => write!(
                 f,
                 "{} may only read, so the changes in its bundle were not taken",

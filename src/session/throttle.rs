@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::stream::{Capacity, Sink, Stream};
+use crate::Result;
+use crate::folder::Progress;
 
 /// In bytes a second. Below this, a slice would take so long that a cut went unnoticed.
 pub const LEAST_RATE: u64 = 1000;
@@ -42,6 +44,15 @@ impl Throttle {
         self.sending.set(rate);
     }
 
+    /// Waits until `bytes` may have gone out by some other way than a wrapped stream.
+    pub fn await_sending(&self, bytes: usize, progress: &Progress) -> Result<()> {
+        self.sending.await_passage(bytes, progress)
+    }
+
+    pub fn await_receiving(&self, bytes: usize, progress: &Progress) -> Result<()> {
+        self.receiving.await_passage(bytes, progress)
+    }
+
     pub fn wrap(&self, stream: Stream) -> Stream {
         let (is_cut, cut) = (Arc::new(AtomicBool::new(false)), stream.cut);
         let paced = |pace: &Arc<Pace>| Gate { pace: pace.clone(), is_cut: is_cut.clone() };
@@ -72,6 +83,14 @@ impl Pace {
 
     fn rate(&self) -> Option<u64> {
         Some(self.rate.load(Relaxed)).filter(|&rate| rate > 0)
+    }
+
+    fn await_passage(&self, bytes: usize, progress: &Progress) -> Result<()> {
+        let Some(rate) = self.rate() else { return Ok(()) };
+        (0..bytes).step_by(slice(rate)).try_for_each(|passed| {
+            thread::sleep(self.charge(slice(rate).min(bytes - passed), rate, Instant::now()));
+            progress.check()
+        })
     }
 
     /// How long to wait for the passage of `bytes`.
