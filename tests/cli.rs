@@ -5,9 +5,11 @@
 mod support;
 
 mod cli {
+    mod bundles;
     mod carrying;
     mod chain;
     mod collecting;
+    mod dropboxes;
     mod gitignore;
     mod hooks;
     mod looking;

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses its own part")]
 #![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
 
+mod carried;
 mod rot;
 mod run;
 mod server;
@@ -14,6 +15,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+#[allow(unused_imports, reason = "each test binary uses its own part")]
+pub use carried::{noise, size_of_file};
 pub use run::{Run, Running};
 pub use server::Server;
 use tempfile::TempDir;
