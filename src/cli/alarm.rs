@@ -42,8 +42,18 @@ impl Alarm {
         Ok(alarm)
     }
 
-    pub fn is_past_deadline(&self) -> bool {
+    fn is_past_deadline(&self) -> bool {
         self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
+    /// Says why, if it was the deadline that stopped the work.
+    pub fn explain(&self, failure: Failure) -> Failure {
+        match failure.exit {
+            Exit::Incomplete | Exit::Unreachable if self.is_past_deadline() => {
+                Failure { message: format!("timed out: {}", failure.message), ..failure }
+            }
+            _ => failure,
+        }
     }
 
     /// Runs `work` with a part of the command's progress. The deadline cancels that part, and a signal

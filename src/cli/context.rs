@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::console::Console;
 use super::{Exit, Failure, Outcome, Stop, progress};
@@ -15,6 +16,9 @@ use crate::{Error, Result};
 
 /// How many of the paths that wait for a bundle are named without `-v`.
 const NAMED_WAITING: usize = 50;
+
+/// A shorter wait is most often for another thread of this process to open or close the store.
+const WORTH_MENTIONING: Duration = Duration::from_millis(300);
 
 pub struct Context<'a> {
     /// The working directory, after `-C`. In a server, the process's own is another.
@@ -56,8 +60,9 @@ impl Context<'_> {
     /// Says once what is waited for, if anyone is looking.
     pub fn waiting(&self) -> impl FnMut(&Replica) -> Result<()> {
         let mut untold = self.verbose > 0 || self.console.terminal().is_some();
+        let began = Instant::now();
         move |busy| {
-            if std::mem::take(&mut untold) {
+            if began.elapsed() > WORTH_MENTIONING && std::mem::take(&mut untold) {
                 self.console.err(format!("Waiting for another puente to finish with {}", shown(busy.path())));
             }
             self.progress.check()

@@ -9,6 +9,7 @@ mod conflicts;
 mod console;
 mod context;
 mod diff;
+mod directory;
 mod drop;
 mod dropbox;
 mod edited;

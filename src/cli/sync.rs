@@ -9,20 +9,19 @@ use bytesize::ByteSize;
 use clap::Parser;
 
 use super::alarm::Alarm;
-use super::meeting::{Counterpart, Meeting, stranger};
+use super::meeting::{Counterpart, Meeting};
 use super::route::{PEER_HELP, Route};
 use super::ssh::{self, Intent};
 use super::summary::{self, Visit};
 use super::tour::{self, Errands};
-use super::{Cli, Context, Exit, Failure, Outcome, Stop, dropbox, naming, text};
+use super::{Cli, Context, Exit, Failure, Outcome, Stop, directory, dropbox, naming, text};
 use crate::Error;
 use crate::bundle::dropbox::is_same;
-use crate::daemon::Control;
 use crate::error::shown;
 use crate::exchange::{self, Hooked};
 use crate::folder::Progress;
 use crate::replica::peers::Peers;
-use crate::replica::{Replica, check_apart, default_name, real_path};
+use crate::replica::{Replica, real_path};
 use crate::session::{LEAST_RATE, Options, Throttle};
 use crate::transport::callable;
 
@@ -117,7 +116,10 @@ impl Args {
     ) -> Result<Run<'a>, Stop> {
         let (here, peers) = match context.replica() {
             Ok(replica) => {
-                context.within(timed).defer_to_server(&replica)?;
+                context.within(timed).defer_to_server(&replica).map_err(|stop| match stop {
+                    Stop::Failed(failure) => alarm.explain(failure).into(),
+                    served => served,
+                })?;
                 // A mistake in the settings is reported once, and not for each peer.
                 replica.hooks()?;
                 (replica.path().to_owned(), replica.peers()?)
@@ -219,7 +221,7 @@ impl Errands for Run<'_> {
         let _turn = match replica.map(|it| it.await_turn(&errand.label, context.progress)).transpose() {
             Ok(Some(None)) => return Ok(Visit::failed(&errand.label, gave_way())),
             Ok(turn) => turn,
-            Err(error) => return Ok(Visit::failed(&errand.label, self.explained(error.into()))),
+            Err(error) => return Ok(Visit::failed(&errand.label, self.alarm.explain(error.into()))),
         };
         let visit = self.attempt(context, errand)?;
         // Of two visits that meet a new replica's first peers, one may find its ledger given up by the other.
@@ -271,7 +273,7 @@ impl Run<'_> {
 
     fn conclude(&self, context: &Context<'_>, visits: &[Option<Visit>]) -> Exit {
         let missed = |(errand, visit): (&Errand, &Option<Visit>)| {
-            let missed = || Visit::failed(&errand.label, self.explained(Error::Cancelled.into()));
+            let missed = || Visit::failed(&errand.label, self.alarm.explain(Error::Cancelled.into()));
             visit.is_none().then(missed).inspect(|missed| self.visited(context, missed, false))
         };
         let missed = Vec::from_iter(self.errands.iter().zip(visits).map(missed));
@@ -291,20 +293,25 @@ impl Run<'_> {
             if let Route::DropBox(url) = &route {
                 return dropbox::sync(context, &self.here, url, &self.args.peers, &self.options);
             }
-            let far = self.hooked_directory(context, &route)?;
+            let far = match &route {
+                Route::Directory(there) if !self.args.dry_run => {
+                    directory::with_hooks(context, &self.here, there)?
+                }
+                _ => None,
+            };
             let sync = || {
                 let meeting = self.meet(context, route)?;
                 (Counterpart { name: peer, id, .. }, started) = (meeting.peer.clone(), Instant::now());
                 Ok(meeting.sync(context, self.options.clone())?)
             };
             match far {
-                Some((far, here)) => exchange::hooked(&far, here.name(), context.progress, sync),
+                Some([far, here]) => exchange::hooked(&far, here.name(), context.progress, sync),
                 None => sync(),
             }
         });
         let outcome = match synced {
             Ok(report) => Ok(report),
-            Err(Stop::Failed(failure)) => Err(self.explained(failure)),
+            Err(Stop::Failed(failure)) => Err(self.alarm.explain(failure)),
             Err(served) => return Err(served),
         };
         if let (false, Err(failure), Ok(replica)) = (self.args.dry_run, &outcome, Replica::at(&self.here)) {
@@ -313,60 +320,13 @@ impl Run<'_> {
         Ok(Visit { peer, outcome, elapsed: started.elapsed() })
     }
 
-    /// The replica at the end of `route`, and ours, if it falls to this process to run its hooks. A server
-    /// runs its own, and a disk that someone else prepared gets to run nothing.
-    fn hooked_directory(
-        &self,
-        context: &Context<'_>,
-        route: &Route,
-    ) -> Result<Option<(Replica, Replica)>, Error> {
-        let (Route::Directory(there), false) = (route, self.args.dry_run) else { return Ok(None) };
-        let Some((far, here)) = Replica::find(there)?.zip(Replica::find(&self.here)?) else {
-            return Ok(None);
-        };
-        let has_hooks = far.hooks().map_or(true, |hooks| hooks.named().next().is_some());
-        if !has_hooks || far.path() == here.path() || far.identity().is_err() {
-            return Ok(None);
-        }
-        let probed = far.clone();
-        let server = context.progress.unless_cancelled(move || Control::connect(&probed))??;
-        Ok(server.is_none().then_some((far, here)))
-    }
-
-    /// Says why, if it was `--timeout` that stopped the work.
-    fn explained(&self, failure: Failure) -> Failure {
-        match failure.exit {
-            _ if !self.alarm.is_past_deadline() => failure,
-            Exit::Incomplete | Exit::Unreachable => {
-                Failure { message: format!("timed out: {}", failure.message), ..failure }
-            }
-            _ => failure,
-        }
-    }
-
     fn meet(&self, context: &Context<'_>, route: Route) -> Result<Meeting, Stop> {
         let here = &*self.here;
-        let there = match route.with(&self.args.ssh) {
-            Route::Directory(there) => there,
-            Route::Ssh(route) => {
-                return route.meet(context, here, Intent::of(self.args.init, self.args.dry_run));
-            }
-            route => return Meeting::by(context, here, route),
-        };
-        let there = real_path(&there)?;
-        check_apart(here, &there)?;
-        for (host, guest) in [(here, &*there), (&there, here)] {
-            if let Some(host) = Replica::find(host)? {
-                host.peers()?.check_apart(guest)?;
-            }
-        }
-        match (self.args.init, self.args.dry_run) {
-            (false, _) => meet_known(context, here, &there),
-            (true, true) => Meeting::rehearsed(context, here, &there),
-            (true, false) => {
-                introduce(here, &there)?;
-                Meeting::local(context, here, &there)
-            }
+        let (init, dry_run) = (self.args.init, self.args.dry_run);
+        match route.with(&self.args.ssh) {
+            Route::Directory(there) => directory::meet(context, here, &there, init, dry_run),
+            Route::Ssh(route) => route.meet(context, here, Intent::of(init, dry_run)),
+            route => Meeting::by(context, here, route),
         }
     }
 }
@@ -379,30 +339,6 @@ fn gave_way() -> Failure {
     Failure::new("not synced by this run, because one sync with it is under way and another waits to follow")
         .hint("that one will carry the changes; if this is usual, sync less often or give --timeout")
         .exit(Exit::Incomplete)
-}
-
-/// Refuses a directory that is a stranger: that is what an unmounted disk or a mistyped path looks like.
-fn meet_known(context: &Context<'_>, here: &Path, there: &Path) -> Result<Meeting, Stop> {
-    let Some(theirs) = Replica::find(there)? else {
-        return Err(Failure::from(Error::NotAReplica(there.to_owned()))
-            .hint("if its disk is not mounted, mount it; to start a new replica there, add --init")
-            .into());
-    };
-    let meeting = Meeting::local(context, here, there)?;
-    if meeting.peer.listed
-        || meeting.share_history()?
-        || theirs.peers()?.with_id(Replica::at(here)?.id()).is_some()
-    {
-        return Ok(meeting);
-    }
-    Err(stranger(shown(there)).into())
-}
-
-fn introduce(here: &Path, there: &Path) -> Result<(), Error> {
-    let known = Replica::find(there)?;
-    let (ours, _) = Replica::init(here, &default_name(here, known.as_ref().map(Replica::name)))?;
-    let (theirs, _) = Replica::init(there, &default_name(there, Some(ours.name())))?;
-    ours.introduce(&theirs)
 }
 
 /// Syncs with one peer for a command that has its own things to say.

@@ -31,6 +31,9 @@ const SAVE_EVERY: Duration = Duration::from_secs(5);
 /// A first scan has no deletion or move to find, so it starts a slow link on its work this soon.
 const FIRST_SAVE: Duration = Duration::from_millis(250);
 
+/// In `Table::Notices`, where no path has such a key: a scan was kept in part although it belongs together.
+pub const TORN: &[u8] = b"/torn";
+
 pub struct Committer<'a> {
     work: &'a Work<'a>,
     view: &'a View,
@@ -101,7 +104,7 @@ impl<'a> Committer<'a> {
                 updates.finish(txn)?;
                 if ended {
                     match finish() {
-                        Err(Error::Cancelled) if self.may_keep_a_part() => stopped = true,
+                        Err(Error::Cancelled) if self.keep_a_part(txn)? => stopped = true,
                         finished => finished?,
                     }
                     // The rest of the scan may find that the files were only moved.
@@ -125,11 +128,15 @@ impl<'a> Committer<'a> {
         finish()
     }
 
-    /// Whether to save a scan that was stopped. Half of a move counts as deletions and is not renamed on
-    /// a peer. That is the lesser evil only if time has run out, as it may do on every later run too.
-    fn may_keep_a_part(&self) -> bool {
+    /// Whether to save a scan that was stopped. Half of a move counts as deletions, and a ref may lack
+    /// its objects. That is the lesser evil only if time has run out, as it may do on every later run too.
+    fn keep_a_part(&self, txn: &mut Txn<'_>) -> Result<bool> {
         let is_divisible = !self.indivisible && !self.turnover.any_gone();
-        is_divisible || (self.work.progress.is_cancelled() && !self.remounted)
+        let is_torn = !is_divisible && self.work.progress.is_cancelled() && !self.remounted;
+        if is_torn {
+            txn.put(Table::Notices, TORN, &[])?;
+        }
+        Ok(is_divisible || is_torn)
     }
 
     fn take(&mut self, txn: &mut Txn<'_>, report: Report) -> Result<()> {

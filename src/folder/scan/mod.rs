@@ -20,7 +20,7 @@ pub use examine::{Finding, judge};
 pub use guard::Guard;
 pub use look::Found;
 
-use self::commit::Committer;
+use self::commit::{Committer, TORN};
 use self::displaced::Displaced;
 use self::walk::{Task, Walker};
 use super::select::Ignores;
@@ -30,7 +30,7 @@ use crate::Result;
 use crate::dag::RelPath;
 use crate::error::{Doing, shown};
 use crate::ledger::Timestamp;
-use crate::store::{Durability, Trust};
+use crate::store::{Durability, Rows, Table, Trust};
 
 /// Reports that may wait for the committer. Each holds a slice of one directory.
 const QUEUED_REPORTS: usize = 32;
@@ -61,10 +61,16 @@ impl Work<'_> {
     pub fn scan_saving(&self, allow_mass_delete: bool, saved: &dyn Fn()) -> Result<Scanned> {
         let state = self.folder.store.view()?.state;
         let anchor = self.folder.anchor.as_ref().map_or(state.anchor, |anchor| anchor.sum);
+        // Until a scan has seen the rest, no peer must hear of the part that a stopped one kept.
+        let is_torn = self.folder.store.view()?.get(Table::Notices, TORN)?.is_some();
+        let saved = if is_torn { &|| () } else { saved };
         let believed = state.trust == Trust::Full && anchor == state.anchor;
         let scanned =
             self.with_sight(!believed, &|sight| self.scan_in(sight, anchor, allow_mass_delete, saved));
         let mut scanned = self.conclude_attrition(&scanned, allow_mass_delete).and(scanned)?;
+        if is_torn && self.rules.scope.holds(&RelPath::ROOT) {
+            self.folder.store.write(Durability::Later, |txn, _| txn.remove(Table::Notices, TORN))?;
+        }
         if state.ledger.root.is_some() && self.withdraw_ignored()? {
             scanned.problems = self.scan(allow_mass_delete)?.problems;
         }
