@@ -40,7 +40,8 @@ impl Carrier<'_> {
     pub fn scan(&self, readers: &[Reader]) -> Result<Scanned> {
         readers.iter().try_for_each(|reader| self.infer_holdings(reader))?;
         outline::refresh(&self.party.folder.store)?;
-        self.party.scan_at_leisure(self.allow_mass_delete)
+        let scanned = self.party.scan_at_leisure(self.allow_mass_delete)?;
+        self.party.keep_ancestors().map(|()| scanned)
     }
 
     fn infer_holdings(&self, reader: &Reader) -> Result<()> {

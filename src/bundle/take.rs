@@ -124,7 +124,11 @@ impl<'a> Intake<'a> {
             self.report.here.planned.dedup();
             return Ok(self.report);
         }
-        if self.unapplied.is_none() {
+        let merged = self.carrier.party.merge_listed(&self.occasion)?;
+        self.report.here.counts += merged.counts;
+        self.report.here.notices.extend(merged.notices);
+        self.report.learned |= merged.counts.total() > 0;
+        if self.unapplied.is_none() || merged.counts.total() > 0 {
             let me = self.carrier.party.folder.store.view()?.state.author.writer;
             self.apply(me, &Shelf::empty())?;
         }

@@ -76,6 +76,7 @@ fn verb(event: &Event) -> &'static str {
     match (&event.before, event.after) {
         (_, Some(_)) if event.copy.is_some() => "conflict",
         (_, None) if event.copy.is_some() => "resolved",
+        _ if event.merged => "merged",
         (None, _) if event.moved_from.is_some() => "moved",
         (None, _) => "created",
         (Some(_), None) => "deleted",

@@ -179,8 +179,15 @@ fn summary(peer: &str, report: &Report, elapsed: Duration) -> Vec<String> {
         .collect()
 }
 
-pub fn changes(Counts { created, updated, deleted, moved }: Counts) -> String {
-    let kinds = [(created, "created"), (updated, "updated"), (moved, "moved"), (deleted, "deleted")];
+pub fn changes(counts: Counts) -> String {
+    let (Counts { updated, deleted, moved, merged, .. }, created) = (counts, counts.lastingly_created());
+    let kinds = [
+        (created, "created"),
+        (updated, "updated"),
+        (merged, "merged"),
+        (moved, "moved"),
+        (deleted, "deleted"),
+    ];
     let some = kinds.into_iter().filter(|(number, _)| *number > 0);
     some.map(|(number, verb)| format!("{} {verb}", grouped(number))).collect::<Vec<_>>().join(", ")
 }
@@ -211,14 +218,15 @@ fn verb(effect: Effect) -> &'static str {
 }
 
 fn side_json(side: &Side) -> Value {
-    let Counts { created, updated, deleted, moved } = side.counts;
+    let Counts { updated, deleted, moved, merged, .. } = side.counts;
     let planned =
         |it: &Pending| text::with_path(json!({ "change": verb(it.effect) }), "path", &it.path.to_bytes());
     json!({
-        "created": created,
+        "created": side.counts.lastingly_created(),
         "updated": updated,
         "deleted": deleted,
         "moved": moved,
+        "merged": merged,
         "awaited": side.awaited,
         "planned": side.planned.iter().map(planned).collect::<Value>(),
         "problems": problems_json(&side.problems),

@@ -83,6 +83,13 @@ impl Item {
             && self.entry.values().any(|value| value.is_leaf() && self.wants(value))
     }
 
+    /// Whether its one version is a merge, and its places still show what went before.
+    pub fn awaits_merge(&self) -> bool {
+        let is_new = |value: &Value| self.record.value() != Some(value) || !self.record.copies.is_empty();
+        let register = &self.entry.register;
+        register.values().any(|value| register.is_merge(value) && is_new(value)) && !self.entry.in_conflict()
+    }
+
     /// `None` if the name is not pending: `steps` change only its record, or only a directory's mtime is due.
     pub fn effect(&self, steps: &[Step]) -> Option<Effect> {
         let adjusted = || (!self.due_attributes().is_empty()).then_some(Effect::Adjust);

@@ -149,7 +149,10 @@ pub enum Notice {
     /// A bundle from this peer has changes, which were not taken.
     ReadOnly(String),
     /// An object in a drop box was not taken.
-    PassedOver { object: String, reason: String },
+    PassedOver {
+        object: String,
+        reason: String,
+    },
     /// Refs were made for the commits of a conflict. Only the first few are named.
     Pinned {
         repository: RelPath,

@@ -50,7 +50,10 @@ impl<'a> Reader<'a, '_> {
                 return Ok((Data::String(string.value.into_owned()), Node::whole(self.source, span)));
             }
             _ => {
-                return Ok((Data::Bare(self.source[span.clone()].to_owned()), Node::whole(self.source, span)));
+                return Ok((
+                    Data::Bare(self.source[span.clone()].to_owned()),
+                    Node::whole(self.source, span),
+                ));
             }
         };
         Ok((data, Node::collection(self.source, Style::Flow, span, members)))

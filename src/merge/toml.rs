@@ -125,7 +125,10 @@ impl<'a> Reader<'a, '_> {
                 return Ok((Data::String(string.value().clone()), Node::whole(self.source, span)));
             }
             _ => {
-                return Ok((Data::Bare(self.source[span.clone()].to_owned()), Node::whole(self.source, span)));
+                return Ok((
+                    Data::Bare(self.source[span.clone()].to_owned()),
+                    Node::whole(self.source, span),
+                ));
             }
         };
         members.sort_by_key(|member| member.start);

@@ -10,7 +10,7 @@ use crate::folder::apply::Applied;
 use crate::folder::history::{Occasion, Pruned};
 use crate::folder::scan::Scanned;
 use crate::folder::supply::Supplier;
-use crate::folder::{Cause, Notice, Problem};
+use crate::folder::{Cause, Notice, Problem, Work};
 use crate::store::Durability;
 
 impl Party<'_> {
@@ -38,15 +38,31 @@ impl Party<'_> {
         work.folder.name_obstacles(&mut applied.problems)?;
         let named: BTreeSet<_> = named.iter().collect();
         applied.problems.retain(|problem| !named.contains(problem) || problem.cause == Cause::Changed);
+        work.keep_ancestors()?;
         if applied.counts.total() > 0 {
-            match work.prune_if_due(occasion) {
-                Ok(Pruned { fresh: 0, .. }) => {}
-                Ok(Pruned { fresh, .. }) => applied.notices.push(Notice::NotKept(fresh)),
-                // The changes are made, and the next sync tries again.
-                Err(error) => tracing::warn!("{error}"),
-            }
+            trim_history(&work, occasion, &mut applied);
+            applied.scan_again |= work.has_merges_to_try()?;
         }
         Ok(applied)
+    }
+
+    /// Merges the listed conflicts. That takes their versions off the disk, so it must wait until the
+    /// peer has fetched them. What stays pending is left for the next apply to name.
+    pub fn merge_listed(&self, occasion: &Occasion) -> Result<Applied> {
+        if self.rules.merges.is_empty() {
+            return Ok(Applied::default());
+        }
+        let work = self.work()?;
+        let mut applied = work.merge_listed(occasion)?;
+        if applied.counts.total() > 0 {
+            trim_history(&work, occasion, &mut applied);
+        }
+        Ok(applied)
+    }
+
+    /// Comes before versions are offered, since each may then become a common ancestor.
+    pub fn keep_ancestors(&self) -> Result<()> {
+        if self.rules.merges.is_empty() { Ok(()) } else { self.work()?.keep_ancestors() }
     }
 
     /// Starts the guard's count again, now that a peer has every deletion up to the last commit of `taken`.
@@ -58,5 +74,14 @@ impl Party<'_> {
             }
             Ok(())
         })
+    }
+}
+
+fn trim_history(work: &Work<'_>, occasion: &Occasion, applied: &mut Applied) {
+    match work.prune_if_due(occasion) {
+        Ok(Pruned { fresh: 0, .. }) => {}
+        Ok(Pruned { fresh, .. }) => applied.notices.push(Notice::NotKept(fresh)),
+        // The changes are made, and the next sync tries again.
+        Err(error) => tracing::warn!("{error}"),
     }
 }

@@ -13,7 +13,7 @@ use super::provider::Task;
 use super::terms::Terms;
 use super::{Party, Report, Side};
 use crate::causal::{Author, Commit, WriterId};
-use crate::folder::apply::Applied;
+use crate::folder::apply::{Applied, Counts};
 use crate::folder::history::Occasion;
 use crate::folder::pending::pending_in;
 use crate::folder::scan::Scanned;
@@ -67,6 +67,7 @@ impl<'a> Sync<'a> {
                     self.report_here(scanned.problems, scanned.notices).map(|()| None)?
                 }
             };
+            let merged = if pause.is_none() { self.prepare()? } else { Counts::default() };
             let (view, scanning) = (Arc::new(self.party.folder.store.view()?), pause.is_some());
             let applied = !scanning
                 && !view.any(Table::Touched, &[])?
@@ -98,7 +99,7 @@ impl<'a> Sync<'a> {
             if theirs.scanning && rounds > 0 {
                 return Err(Error::protocol("it is still scanning after a whole round"));
             }
-            let done = self.round(view, terms, pause)?;
+            let done = self.round(view, terms, pause, merged)?;
             self.connection.send(&Message::Done(done.clone()))?;
             let their_done = self.connection.done()?;
             self.hear(terms, &their_done.posts)?;
@@ -123,7 +124,24 @@ impl<'a> Sync<'a> {
         }
     }
 
-    fn round(&mut self, view: Arc<View>, terms: Terms<'_>, pause: Option<Pause>) -> Result<Done> {
+    /// Comes between a whole scan and its offer. Returns what merging conflicts has changed.
+    fn prepare(&mut self) -> Result<Counts> {
+        if self.open.purpose != Purpose::Sync {
+            return Ok(Counts::default());
+        }
+        let merged = if self.takes { self.party.merge_listed(&self.occasion)? } else { Applied::default() };
+        self.party.keep_ancestors()?;
+        self.report.here.counts += merged.counts;
+        self.report_here(Vec::new(), merged.notices).map(|()| merged.counts)
+    }
+
+    fn round(
+        &mut self,
+        view: Arc<View>,
+        terms: Terms<'_>,
+        pause: Option<Pause>,
+        mut counts: Counts,
+    ) -> Result<Done> {
         let covers = view.state.ledger.lineage(&*view).knows_all(&terms.theirs.vector)?;
         if terms.introduces() {
             self.party.folder.store.write(Durability::Now, |txn, state| terms.introduce(txn, state))?;
@@ -165,6 +183,7 @@ impl<'a> Sync<'a> {
         let (stale, lacking) = (any(&[Cause::Changed, Cause::WrongBytes]), any(&[Cause::NotHeld]));
         let stale = stale || applied.scan_again;
         self.report.here.counts += applied.counts;
+        counts += applied.counts;
         self.report_here(applied.problems, applied.notices)?;
         self.connection.send_notes(self.report.here.leaves_out.then_some(Note::LeavesOut))?;
         let (root, conflicts, round_trips) =
@@ -173,7 +192,7 @@ impl<'a> Sync<'a> {
             root,
             vector: ledger.vector,
             covers,
-            counts: applied.counts,
+            counts,
             conflicts,
             stale,
             lacking,
@@ -249,10 +268,9 @@ impl<'a> Sync<'a> {
         self.take_notes();
         self.report.excuse();
         let Side { notices: ours, .. } = &self.report.here;
-        self.report
-            .there
-            .notices
-            .retain(|notice| !matches!(notice, Notice::Forked(_)) || !ours.contains(notice));
+        self.report.there.notices.retain(|notice| {
+            !matches!(notice, Notice::Forked(_) | Notice::Unmerged { .. }) || !ours.contains(notice)
+        });
         Ending { report: self.report, occasion: self.occasion, sides }
     }
 }

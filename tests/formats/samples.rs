@@ -144,6 +144,7 @@ fn batch() -> Vec<Sample> {
     ];
     let site = Site { path: path("dir"), inode: 4241, mode: 0o755, mtime: None };
     let event = Event {
+        merged: false,
         name: name("hello.txt"),
         copy: None,
         before: Some(hello()),
@@ -153,7 +154,10 @@ fn batch() -> Vec<Sample> {
     };
     vec![
         sample("occasion", Occasion { id: 1_700_000_000_000_000, peer: "web2".into() }),
-        sample("group", (site, vec![Change { name: name("hello.txt"), record: record(), actions }])),
+        sample(
+            "group",
+            (site, vec![Change { name: name("hello.txt"), record: record(), actions, merged: false }]),
+        ),
         sample("events", (path("dir"), vec![event])),
     ]
 }
@@ -200,7 +204,7 @@ fn messages(state: &State, memory: &Memory) -> Vec<Sample> {
         root: state.ledger.state_hash(),
         vector,
         covers: true,
-        counts: Counts { created: 1, updated: 2, deleted: 3, moved: 4 },
+        counts: Counts { created: 1, updated: 2, deleted: 3, moved: 4, merged: 5, copied: 1, absorbed: 1 },
         conflicts: 5,
         stale: false,
         lacking: true,

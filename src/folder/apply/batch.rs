@@ -76,8 +76,10 @@ pub struct Change {
     /// As it was when the change was planned.
     pub record: Record,
     pub actions: Vec<Action>,
+    /// Whether it brings in a merge.
+    pub merged: bool,
 }
-cbor_struct!(Change { name, record, actions });
+cbor_struct!(Change { name, record, actions, merged });
 
 /// A directory that changes are made in.
 #[derive(Clone, Debug, PartialEq, Eq)]

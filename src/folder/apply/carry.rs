@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::place::Counts;
+use super::counts::Counts;
 use crate::Result;
 use crate::dag::RelPath;
 use crate::error::Doing;
@@ -36,14 +36,7 @@ pub fn carry(
             let Some(shown) = record.main.as_ref().filter(|shown| *shown.value() != Value::Tombstone) else {
                 continue;
             };
-            let event = Event {
-                name: name.clone(),
-                copy: None,
-                before: None,
-                after: None,
-                slot: None,
-                moved_from: None,
-            };
+            let event = Event::at(name.clone());
             let moved_from = shown.value().is_leaf().then(|| old_dir.join(name));
             match moved_from {
                 Some(_) => counts.moved += 1,

@@ -36,6 +36,7 @@ impl Work<'_> {
                             name,
                             record,
                             actions: vec![Action::Discard { slot: batch.new_slot() }],
+                            merged: false,
                         });
                     } else {
                         placed.problems.push(Problem { path: dir.join(&name), cause: Cause::Interrupted });

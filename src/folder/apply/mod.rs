@@ -7,6 +7,7 @@
 mod assemble;
 mod batch;
 mod carry;
+mod counts;
 mod direct;
 mod discard;
 mod feed;
@@ -33,9 +34,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use batch::{Action, Change, Group, Site};
+pub use counts::Counts;
 use crossbeam_channel::Receiver;
 use parking_lot::Mutex;
-pub use place::Counts;
 pub(super) use tidy::{partial_hash, partial_name, recover};
 
 use self::feed::{Feed, Here, News};
@@ -72,7 +73,7 @@ pub struct Applied {
     /// Every path that is still pending, or the directory that holds it up.
     pub problems: Vec<Problem>,
     pub notices: Vec<Notice>,
-    /// Whether ignore rules have arrived that may have let more files in.
+    /// Whether ignore rules have arrived that may have let more files in, or conflicts that can be merged.
     pub scan_again: bool,
 }
 

@@ -7,11 +7,11 @@ use std::io;
 
 use super::batch::{Action, Change, FlushedBatch, Group, PLAN, Site};
 use super::carry::{Renamed, carry};
+use super::counts::Counts;
 use super::stamps::Stamps;
 use super::swap::{Displaced, Snag, Swapper, Target, is_an_answer};
 use super::tidy;
 use crate::Result;
-use crate::dag::cbor::cbor_struct;
 use crate::dag::{Name, RelPath};
 use crate::error::Doing;
 use crate::folder::attributes::{self, Replicated};
@@ -29,31 +29,6 @@ use crate::store::Durability;
 
 /// What the owner needs to change a directory.
 pub const OWNER_ALL: u16 = 0o700;
-
-/// How many places were changed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    pub created: u64,
-    pub updated: u64,
-    pub deleted: u64,
-    pub moved: u64,
-}
-cbor_struct!(Counts { created, updated, deleted, moved });
-
-impl Counts {
-    pub fn total(&self) -> u64 {
-        [self.created, self.updated, self.deleted, self.moved].into_iter().fold(0, u64::saturating_add)
-    }
-}
-
-impl std::ops::AddAssign for Counts {
-    fn add_assign(&mut self, more: Self) {
-        self.created = self.created.saturating_add(more.created);
-        self.updated = self.updated.saturating_add(more.updated);
-        self.deleted = self.deleted.saturating_add(more.deleted);
-        self.moved = self.moved.saturating_add(more.moved);
-    }
-}
 
 #[derive(Default)]
 pub struct Placed {
@@ -143,6 +118,7 @@ struct Subject<'a> {
     dir: Option<&'a Dir>,
     name: Name,
     record: Record,
+    merged: bool,
 }
 
 impl Placer<'_> {
@@ -179,8 +155,8 @@ impl Placer<'_> {
             }
             None => {}
         }
-        for Change { name, record, actions } in changes {
-            let mut subject = Subject { site, dir: dir.as_ref(), name, record };
+        for Change { name, record, actions, merged } in changes {
+            let mut subject = Subject { site, dir: dir.as_ref(), name, record, merged };
             for action in actions {
                 match self.act(&mut subject, action) {
                     Ok(true) => {}
@@ -275,14 +251,18 @@ impl Placer<'_> {
         let after = new.as_ref().map(|shown| shown.value().id());
         subject.record.set_place(copy.as_ref(), new.or_else(|| copy.is_none().then(Shown::absent)));
         let counts = &mut self.placed.counts;
+        let merged = subject.merged && before.is_some();
+        counts.copied += u64::from(copy.is_some() && before.is_none() && after.is_some());
         *match (&before, after) {
             (None, None) => return,
+            (_, Some(_)) if merged => &mut counts.merged,
+            (_, None) if merged => &mut counts.absorbed,
             (None, Some(_)) if moved_from.is_some() => &mut counts.moved,
             (None, Some(_)) => &mut counts.created,
             (Some(_), Some(_)) => &mut counts.updated,
             (Some(_), None) => &mut counts.deleted,
         } += 1;
-        self.events.push(Event { name: subject.name.clone(), copy, before, after, slot, moved_from });
+        self.events.push(Event { name: subject.name.clone(), copy, before, after, slot, moved_from, merged });
     }
 
     /// Puts `new` from `slot` in a place, or with no `new`, empties the place into the slot.
@@ -407,7 +387,7 @@ impl Placer<'_> {
             return Ok(true);
         }
         let before = Some(shown.version.clone());
-        let left = Event { name: from_name, copy: None, before, after: None, slot: None, moved_from: None };
+        let left = Event { before, ..Event::at(from_name) };
         self.renamed.push(Renamed {
             to: subject.site.path.join(&subject.name),
             from,

@@ -229,7 +229,12 @@ impl Walk<'_> {
         let vacant = item.record.value().is_none_or(|value| *value == Value::Tombstone);
         let nested = hidden.as_ref().filter(|_| vacant && matches!(steps[..], [Step::Show(_)]));
         let mut draft = Draft {
-            change: Change { name: item.name.clone(), record: item.record.clone(), actions },
+            change: Change {
+                name: item.name.clone(),
+                record: item.record.clone(),
+                actions,
+                merged: item.awaits_merge(),
+            },
             sources: Vec::new(),
             attributes: None,
         };

@@ -69,8 +69,17 @@ pub struct Event {
     /// Where `before` is kept, if it was displaced.
     pub slot: Option<u32>,
     pub moved_from: Option<RelPath>,
+    /// Whether a merge took the place of `before`.
+    pub merged: bool,
 }
-cbor_struct!(Event { name, copy, before, after, slot, moved_from });
+cbor_struct!(Event { name, copy, before, after, slot, moved_from, merged });
+
+impl Event {
+    /// At the path itself, with nothing said yet.
+    pub fn at(name: Name) -> Self {
+        Self { name, copy: None, before: None, after: None, slot: None, moved_from: None, merged: false }
+    }
+}
 
 /// Events in one directory.
 pub type Events = (RelPath, Vec<Event>);
