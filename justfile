@@ -45,3 +45,14 @@ bench-peers tree *options:
 bench-paths tree *options:
     cargo build --release
     python3 -B benches/peers/paths.py "$@"
+
+# Time how soon two watching daemons pass on a saved file, and measure them idle. Needs root.
+[positional-arguments]
+bench-daemon tree *options:
+    cargo build --release
+    python3 -B benches/peers/watching.py "$@"
+
+# Run three daemons with constant writers and random restarts, and check that nothing is lost.
+soak-daemon minutes="20" *options:
+    cargo build --release
+    python3 -B benches/peers/soak.py --minutes {{ minutes }} {{ options }}

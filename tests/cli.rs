@@ -19,8 +19,10 @@ mod cli {
     mod restoring;
     mod selecting;
     mod setup;
+    mod standing;
     mod syncing;
     mod trusting;
     mod unattended;
     mod verifying;
+    mod watching;
 }

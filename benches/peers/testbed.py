@@ -46,8 +46,8 @@ class Machine:
     def sh(self, *words: object) -> str:
         return sh(*self._inside(words))
 
-    def serve(self, port: int, *words: object) -> None:
-        """Starts a server, waits until it listens, and stops it at the end."""
+    def serve(self, port: int, *words: object) -> int:
+        """Starts a server, waits until it listens, and stops it at the end. Returns its process id."""
         quiet = subprocess.DEVNULL
         server = subprocess.Popen(self._inside(words), stdin=quiet, stdout=quiet, stderr=quiet)
         self.cleanup.callback(server.wait)
@@ -56,6 +56,7 @@ class Machine:
             if server.poll() is not None:
                 raise SystemExit(f"{words[0]} ended before it listened")
             time.sleep(0.05)
+        return server.pid
 
 
 def pair(cleanup: ExitStack, scratch: Path) -> tuple[Machine, Machine]:

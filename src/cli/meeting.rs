@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::route::Route;
 use super::ssh::Intent;
 use super::{Context, Failure, Stop};
-use crate::daemon::{Access, Control};
+use crate::daemon::{Access, Control, Daemon};
 use crate::error::{Doing, shown};
 use crate::exchange::{self, Other};
 use crate::folder::supply::Supplier;
@@ -53,7 +53,8 @@ enum Far {
     Near(Near),
     /// Served by another process, which is called in the name of this replica.
     Served(Control, Replica),
-    Network(Replica, Box<Peer>),
+    /// With the server that this runs in, which may be connected already.
+    Network(Replica, Box<Peer>, Option<Arc<Daemon>>),
     Connected(Stream),
 }
 
@@ -140,7 +141,8 @@ impl Meeting {
     /// The call is put off, so that the scan can run during the handshake.
     fn with_peer(context: &Context<'_>, replica: &Replica, peer: Box<Peer>) -> Result<Self, Stop> {
         let (here, id) = (Near::Replica(context.hold(replica)?), peer.id);
-        Ok(Self::new(here, Far::Network(replica.clone(), peer), Some(id), id.to_string())?)
+        let there = Far::Network(replica.clone(), peer, context.daemon.cloned());
+        Ok(Self::new(here, there, Some(id), id.to_string())?)
     }
 
     /// The call comes first, since only it tells which peer this is.
@@ -285,7 +287,10 @@ impl Far {
             Self::Served(control, caller) => {
                 Box::new(move || control.session(caller.id(), caller.name()).map_err(Error::Disconnected))
             }
-            Self::Network(caller, peer) => {
+            Self::Network(caller, peer, Some(daemon)) => {
+                Box::new(move || daemon.reach(&caller, &peer, progress).map_err(unanswered))
+            }
+            Self::Network(caller, peer, None) => {
                 Box::new(move || reach(&caller, &peer, progress).map_err(unanswered))
             }
             Self::Connected(stream) => Box::new(|| Ok(stream)),

@@ -30,8 +30,9 @@ use crate::folder::watch::Stir;
 use crate::folder::{Progress, random};
 use crate::replica::Replica;
 use crate::replica::identity::PublicId;
+use crate::replica::peers::{Location, Peer};
 use crate::session::stream::Stream;
-use crate::transport::{Listener, message};
+use crate::transport::{self, Listener, message};
 use crate::{Error, Result};
 
 /// How long stopped work may take to reach a safe point. Ending without it is as safe as a crash.
@@ -120,16 +121,18 @@ impl Daemon {
         self.serving(replica).is_some_and(|served| served.hub.line_to(id).is_some())
     }
 
-    /// A stream for one session over that connection, unless there is none or it ends first.
-    pub fn borrow_line(
-        &self,
-        replica: &Replica,
-        id: PublicId,
-        progress: &Progress,
-    ) -> Result<Option<Stream>> {
-        let line = self.serving(replica).and_then(|served| served.hub.line_to(id));
-        let Some(lent) = line.map(|line| line.borrow()) else { return Ok(None) };
-        progress.unless_cancelled(move || lent.recv().ok())
+    /// Like [`transport::reach`], with the help of that connection. Where a direct call has worked it is made
+    /// again, since it is quick, and waits neither behind other sessions nor for a peer that has just died.
+    pub fn reach(&self, replica: &Replica, peer: &Peer, progress: &Progress) -> Result<Stream> {
+        let line = self.serving(replica).and_then(|served| served.hub.line_to(peer.id));
+        let is_direct = matches!(peer.location, Some(Location::Addresses(_)));
+        if let Some(line) = line.filter(|line| !(is_direct && line.dialed)) {
+            let lent = line.borrow();
+            if let Ok(stream) = progress.unless_cancelled(move || lent.recv())? {
+                return Ok(stream);
+            }
+        }
+        transport::reach(replica, peer, progress)
     }
 
     /// A command has ended, and may have changed anything.

@@ -72,6 +72,11 @@ impl World {
         command.args(folders.iter().map(|folder| &folder.root));
         Server::start(command)
     }
+
+    /// Serves `folder` on a free loopback port, watching it unless `more` says otherwise.
+    pub fn watch(&self, folder: &Folder, more: &[&str]) -> Server {
+        Server::start(self.command(&[&["serve", &folder.name, "--listen", "127.0.0.1:0"], more].concat()))
+    }
 }
 
 pub struct Folder {
