@@ -1,13 +1,17 @@
 //! `puente ls`
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use serde::ser::{self, Serialize, SerializeSeq, Serializer};
 use serde_json::{Value, json};
 
 use super::text::{self, count, size};
 use super::{Context, Failure, Outcome, naming};
+use crate::Result;
 use crate::dag::RelPath;
-use crate::folder::select::{Holding, Listed};
+use crate::folder::Progress;
+use crate::folder::select::{Holding, Listed, Selection};
 use crate::store::View;
 
 const STATES: &str = "\
@@ -46,23 +50,21 @@ impl Args {
         let ((selection, view), exit) =
             context.after_scan(&held, |work| Ok((work.selection()?, work.folder.store.view()?)))?;
         paths.iter().try_for_each(|path| check_known(&view, path))?;
-        let (mut files, mut here, mut missing) = (Vec::new(), Total::default(), Total::default());
-        for path in &paths {
-            selection.list(&view, path, &mut |file| {
-                match file.holding {
-                    Holding::Here => here.add(&file),
-                    Holding::Ignored => {}
-                    _ => missing.add(&file),
-                }
-                if self.shows(file.holding) {
-                    if self.json { files.push(to_json(&file)) } else { context.console.out(line(&file)) }
-                }
-                context.progress.check()
-            })?;
-        }
+        let files = Files { args: &self, paths, selection, view, progress: context.progress };
         if self.json {
-            context.console.json(&json!({ "files": files }));
-        } else if context.console.is_watched() {
+            context.console.json(&BTreeMap::from([("files", files)]));
+            return Ok(exit);
+        }
+        let (mut here, mut missing) = (Total::default(), Total::default());
+        files.each(|file| {
+            if file.holding == Holding::Here {
+                here.add(&file);
+            } else if file.holding.is_missing() {
+                missing.add(&file);
+            }
+            context.console.out(line(&file));
+        })?;
+        if context.console.is_watched() {
             context.console.out(format!("\nHere: {}. Elsewhere: {}.", here.describe(), missing.describe()));
         }
         Ok(exit)
@@ -71,6 +73,40 @@ impl Args {
     fn shows(&self, holding: Holding) -> bool {
         (!self.here || matches!(holding, Holding::Here | Holding::Outdated))
             && (!self.elsewhere || holding.is_missing())
+    }
+}
+
+/// They are printed as they are read, since there can be millions.
+struct Files<'a> {
+    args: &'a Args,
+    paths: Vec<RelPath>,
+    selection: Selection,
+    view: View,
+    progress: &'a Progress,
+}
+
+impl Files<'_> {
+    fn each(&self, mut visit: impl FnMut(Listed)) -> Result<()> {
+        let mut filtered = |file: Listed| {
+            if self.args.shows(file.holding) {
+                visit(file);
+            }
+            self.progress.check()
+        };
+        self.paths.iter().try_for_each(|path| self.selection.list(&self.view, path, &mut filtered))
+    }
+}
+
+impl Serialize for Files<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (mut list, mut written) = (serializer.serialize_seq(None)?, Ok(()));
+        self.each(|file| {
+            if written.is_ok() {
+                written = list.serialize_element(&to_json(&file));
+            }
+        })
+        .map_err(ser::Error::custom)?;
+        written.and_then(|()| list.end())
     }
 }
 
