@@ -11,6 +11,7 @@ use crate::daemon::{Access, Control, Daemon, claim};
 use crate::error::shown;
 use crate::folder::scan::Scanned;
 use crate::folder::{Cause, Notice, Problem, Progress, Work};
+use crate::replica::peers::Peer;
 use crate::replica::{Held, Replica};
 use crate::{Error, Result};
 
@@ -55,6 +56,11 @@ impl Context<'_> {
     /// Waits for the replicas that other commands are using.
     pub fn claim<const N: usize>(&self, replicas: [&Replica; N]) -> Result<[Access; N]> {
         claim(replicas, self.daemon, self.waiting())
+    }
+
+    /// Whether the server that this runs in has a connection to `peer`, which then needs no address.
+    pub fn is_connected(&self, replica: &Replica, peer: &Peer) -> bool {
+        self.daemon.is_some_and(|daemon| daemon.is_connected(replica, peer.id))
     }
 
     /// Says once what is waited for, if anyone is looking.

@@ -10,6 +10,7 @@ use crate::folder::Work;
 use crate::folder::supply::Supplier;
 use crate::ledger::Tree;
 use crate::replica::Replica;
+use crate::replica::peers::Peer;
 
 pub type Meet<'a> = &'a dyn Fn() -> Result<Meeting, Stop>;
 
@@ -24,9 +25,10 @@ impl<'a> Lenders<'a> {
     /// unless it is named.
     pub fn new(context: &'a Context<'a>, replica: &Replica, given: &[OsString]) -> Result<Self, Failure> {
         let peers = replica.peers()?;
+        let is_in_reach = |peer: &Peer| peer.location.is_some() || context.is_connected(replica, peer);
         let listed = peers
             .iter()
-            .filter(|peer| given.is_empty() && peer.location.is_some() && !peer.read_only && !peer.disabled);
+            .filter(|peer| given.is_empty() && is_in_reach(peer) && !peer.read_only && !peer.disabled);
         let routes = given
             .iter()
             .map(|word| Route::resolve(context, &peers, word))

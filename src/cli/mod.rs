@@ -60,7 +60,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{ArgAction, CommandFactory, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand, ValueEnum};
 use tracing::Dispatch;
 use tracing::level_filters::LevelFilter;
 
@@ -101,8 +101,17 @@ struct Cli {
     /// Say what is done; twice for a detailed log
     #[arg(short, long, action = ArgAction::Count, global = true, display_order = 901)]
     verbose: u8,
+    /// How to write the log; json is one object a line
+    #[arg(long, value_name = "FORMAT", default_value = "text", global = true, display_order = 902)]
+    log_format: LogFormat,
     #[command(subcommand)]
     command: Command,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -237,7 +246,11 @@ impl Cli {
         };
         let log =
             tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
-        Some(log.with_writer(console.stderr()).into())
+        let log = log.with_writer(console.stderr());
+        Some(match self.log_format {
+            LogFormat::Text => log.into(),
+            LogFormat::Json => log.json().flatten_event(true).with_span_list(false).into(),
+        })
     }
 }
 

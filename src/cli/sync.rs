@@ -171,7 +171,10 @@ impl Args {
         });
         let errands: Vec<_> = if self.peers.is_empty() {
             let wanted = peers.iter().filter(|peer| !(peer.disabled || self.pull_only && peer.read_only));
-            let listed = callable(&context.replica()?, wanted).into_iter();
+            let replica = context.replica()?;
+            let (connected, others): (Vec<_>, Vec<_>) =
+                wanted.partition(|peer| peer.location.is_none() && context.is_connected(&replica, peer));
+            let listed = callable(&replica, others.into_iter()).into_iter().chain(connected);
             listed.map(|peer| Errand { label: peer.name.clone(), route: Ok(Route::to(peer)) }).collect()
         } else {
             given.collect()

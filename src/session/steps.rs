@@ -10,6 +10,7 @@ use crate::folder::apply::Applied;
 use crate::folder::history::{Occasion, Pruned};
 use crate::folder::scan::Scanned;
 use crate::folder::supply::Supplier;
+use crate::folder::watch::Depth;
 use crate::folder::{Cause, Notice, Problem, Work};
 use crate::store::Durability;
 
@@ -36,6 +37,9 @@ impl Party<'_> {
         applied.problems.extend(work.take_on_cargo(peer, supplier)?);
         work.tend(Some(peer))?;
         work.folder.name_obstacles(&mut applied.problems)?;
+        for changed in applied.problems.iter().filter(|problem| problem.cause == Cause::Changed) {
+            work.folder.suspect(&changed.path, Depth::Tree);
+        }
         let named: BTreeSet<_> = named.iter().collect();
         applied.problems.retain(|problem| !named.contains(problem) || problem.cause == Cause::Changed);
         work.keep_ancestors()?;
