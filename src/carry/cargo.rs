@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::errands::view_if_requests;
 use super::holdings::Holders;
 use super::routing::Routing;
 use super::{Errands, Known, Live, Shelf};
@@ -66,9 +67,10 @@ pub fn has_cargo_to_fetch(folder: &Folder, view: &View) -> Result<bool> {
 
 impl Work<'_> {
     /// What this replica should take from `giver` to carry it, and has not got.
-    pub fn to_carry(&self, giver: WriterId) -> Result<Vec<(RelPath, Content)>> {
-        let (view, mut due) = (self.folder.store.view()?, BTreeMap::new());
+    fn to_carry(&self, giver: WriterId) -> Result<Vec<(RelPath, Content)>> {
+        let Some(view) = view_if_requests(&self.folder.store)? else { return Ok(Vec::new()) };
         let Some(routing) = Routing::of(&view, Some(giver))? else { return Ok(Vec::new()) };
+        let mut due = BTreeMap::new();
         each_to_carry(self.folder, &view, &routing, giver, |live| {
             due.insert((live.path.clone(), live.content.hash), live.content);
             Ok(())

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::dag::Cbor;
 use crate::dag::cbor::cbor_struct;
 use crate::gossip::{MAX_BODY, Topic, body};
-use crate::store::{Durability, Rows, State, Store, Table, Txn};
+use crate::store::{Durability, Rows, State, Store, Table, Txn, View};
 
 const KEY: &[u8] = b"errands";
 
@@ -68,9 +68,14 @@ impl Errands {
     }
 }
 
+/// A view of the store, unless no request has ever been made or heard of here.
+pub(super) fn view_if_requests(store: &Store) -> Result<Option<View>> {
+    store.glance()?.any(Table::Posts, &Topic::REQUESTS.0.to_be_bytes())?.then(|| store.view()).transpose()
+}
+
 /// Notes that our gossip is going out, in a session or a bundle. Its requests then never expire.
 pub fn note_departure(store: &Store) -> Result<()> {
-    let view = store.view()?;
+    let Some(view) = view_if_requests(store)? else { return Ok(()) };
     if Errands::read(&view, &view.state)?.unmoved.is_empty() {
         return Ok(());
     }

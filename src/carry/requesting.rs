@@ -1,5 +1,6 @@
 //! Making and ending requests, and fetching what is sent here.
 
+use super::errands::view_if_requests;
 use super::requests::{Dockets, MAX_REQUESTS, Open, Request};
 use super::routing::Routing;
 use super::{Errands, Known, Live, Shelf};
@@ -33,7 +34,8 @@ impl Work<'_> {
 
     /// Ends those that have never left this replica, and are too old.
     pub fn expire_requests(&self) -> Result<()> {
-        let (view, now) = (self.folder.store.view()?, sys::now().seconds);
+        let Some(view) = view_if_requests(&self.folder.store)? else { return Ok(()) };
+        let now = sys::now().seconds;
         let unmoved = Errands::read(&view, &view.state)?.unmoved.into_iter();
         let expired = Vec::from_iter(unmoved.filter(|&(_, expires)| expires <= now).map(|(id, _)| id));
         if expired.is_empty() { Ok(()) } else { self.cancel_requests(&expired) }
@@ -42,7 +44,7 @@ impl Work<'_> {
     /// Pins the files that open requests are to bring here, so that the apply fetches them. Those that were
     /// pinned for a request that has ended, and never came, get their old pins back.
     pub fn accept_requests(&self, peer: Option<WriterId>) -> Result<()> {
-        let view = self.folder.store.view()?;
+        let Some(view) = view_if_requests(&self.folder.store)? else { return Ok(()) };
         let (known, mut shelf, inbound) = (Known::from(&view), Shelf::new(&view), inbound(&view, peer)?);
         let (mut asked, mut ended) = (Vec::new(), Vec::new());
         for Open { request, .. } in &inbound {
@@ -80,7 +82,7 @@ impl Work<'_> {
 
     /// A file that was requested is expected to take several syncs, so a peer that lacks it is no problem.
     pub fn excuse_requested(&self, problems: &mut Vec<Problem>) -> Result<()> {
-        let view = self.folder.store.view()?;
+        let Some(view) = view_if_requests(&self.folder.store)? else { return Ok(()) };
         for problem in std::mem::take(problems) {
             let requested =
                 problem.cause == Cause::NotHeld && view.any(Table::Requested, problem.path.sort_key())?;
@@ -91,7 +93,7 @@ impl Work<'_> {
 
     /// Closes the requests that have been delivered here, and forgets those that all are done with.
     pub(super) fn close_requests(&self, peer: Option<WriterId>) -> Result<()> {
-        let view = self.folder.store.view()?;
+        let Some(view) = view_if_requests(&self.folder.store)? else { return Ok(()) };
         let (known, mut shelf) = (Known::from(&view), Shelf::new(&view));
         let before = Errands::read(&view, &view.state)?.docket;
         let mut docket = before.clone();

@@ -9,6 +9,7 @@ use super::{Errands, Known, Live, Marks, Shelf};
 use crate::Result;
 use crate::causal::{MAX_MEMBERS, WriterId};
 use crate::dag::RelPath;
+use crate::folder::select::Selection;
 use crate::folder::{Work, sys};
 use crate::gossip::{Posts, Slot, Topic, body, said_by};
 use crate::ledger::Link;
@@ -29,7 +30,8 @@ impl Work<'_> {
         let (known, errands) = (Known::from(&view), Errands::read(&view, &view.state)?);
         let mut neighbours: Neighbours = said_by(&view, Topic::NEIGHBOURS, known.me)?.unwrap_or_default();
         neighbours.extend(peer.filter(|&peer| peer != known.me && neighbours.len() < MAX_MEMBERS));
-        let (selection, mut shelf, mut reader) = (self.selection()?, Shelf::new(&view), Shelf::new(&view));
+        let (selection, mut shelf, mut reader) =
+            (Selection::read(&view, self.rules)?, Shelf::new(&view), Shelf::new(&view));
         // The deletion of an ignored file would reach nobody.
         let held = &mut |live: Live<'_>| Ok(!selection.ignores(live.path, false) && shelf.has(live)?);
         let verified =
@@ -103,7 +105,7 @@ impl Work<'_> {
 
     /// Spares most replicas a walk over the whole ledger. False if it cannot tell.
     fn holds_everything(&self, view: &View, before: &Holdings) -> Result<bool> {
-        let selection = self.selection()?;
+        let selection = Selection::read(view, self.rules)?;
         if selection.is_partial() || view.any(Table::Touched, &[])? {
             return Ok(false);
         }

@@ -30,6 +30,10 @@ impl Topic {
     pub const NEIGHBOURS: Self = Self(6);
     pub const REQUESTS: Self = Self(7);
     pub const CARGO: Self = Self(8);
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..TOPICS).map(Self)
+    }
 }
 
 /// Who alone writes a slot.

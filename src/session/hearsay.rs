@@ -6,7 +6,7 @@ use super::message::{Offer, Part};
 use super::offer::{Push, Sender};
 use crate::Result;
 use crate::causal::WriterId;
-use crate::gossip::{Board, Gossip, Heading, Origin, Post, Posts, Slot, Sums, differing};
+use crate::gossip::{Board, Gossip, Heading, Origin, Post, Posts, Slot, Topic, differing};
 use crate::ledger::Ledger;
 
 /// A larger post is only named, and sent if it is asked for. That costs a round trip, which a smaller one
@@ -37,7 +37,7 @@ pub(super) fn push(posts: &dyn Posts, push: &Push, send: Sender<'_>) -> Result<(
 #[derive(Default)]
 pub(super) struct Hearsay {
     news: BTreeMap<Slot, Post>,
-    /// News that was only named.
+    /// News that was only named, and must be asked for.
     pub awaited: BTreeSet<Slot>,
     /// Those that we have too.
     pub shared: BTreeSet<Slot>,
@@ -55,8 +55,10 @@ impl Hearsay {
     }
 
     pub fn note_post(&mut self, ours: &dyn Posts, post: Post) -> Result<()> {
-        self.note_heading(ours, &post.heading())?;
-        if self.awaited.remove(&post.slot) {
+        let ours = ours.post(&post.slot)?;
+        if ours.as_ref() == Some(&post) {
+            self.shared.insert(post.slot);
+        } else if post.heading().supersedes(ours.as_ref()) {
             self.news.insert(post.slot.clone(), post);
         }
         Ok(())
@@ -76,8 +78,8 @@ impl Hearsay {
 }
 
 /// The posts that `writer` has made itself.
-pub(super) fn own(posts: &dyn Posts, sums: &Sums, writer: WriterId) -> Result<Vec<Post>> {
-    sums.keys().filter_map(|&topic| posts.post(&Slot::of(topic, writer)).transpose()).collect()
+pub(super) fn own(posts: &dyn Posts, writer: WriterId) -> Result<Vec<Post>> {
+    Topic::all().filter_map(|topic| posts.post(&Slot::of(topic, writer)).transpose()).collect()
 }
 
 /// Those of our `offered` posts that the peer has by the end of the round. `shared` is from its push.

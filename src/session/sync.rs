@@ -160,7 +160,7 @@ impl<'a> Sync<'a> {
             ledger = self.merge(&gathered, need, terms)?;
             shared = gathered.hearsay.shared;
         }
-        let offered = hearsay::own(&*view, &terms.ours.topics, terms.ours.writer)?;
+        let offered = hearsay::own(&*view, terms.ours.writer)?;
         let known_there = hearsay::known_there(offered, [terms.ours, terms.theirs], &shared);
         drop(view);
         let mut applied = Applied::default();
@@ -206,8 +206,7 @@ impl<'a> Sync<'a> {
         if !terms.syncs || terms.is_preliminary() {
             return Ok(Vec::new());
         }
-        let view = self.party.folder.store.view()?;
-        let mut posts = hearsay::own(&view, &view.state.ledger.gossip.sums, terms.ours.writer)?;
+        let mut posts = hearsay::own(&self.party.folder.store.glance()?, terms.ours.writer)?;
         posts.retain(|post| !known_there.contains(post));
         Ok(posts)
     }

@@ -20,6 +20,7 @@ use self::backend::LazyFile;
 use self::rows::{Bytes, HasTable, guarded, with_checksum};
 use crate::dag::Cbor;
 use crate::error::Doing;
+use crate::gossip::Posts;
 use crate::{Error, Result};
 
 /// Names the encodings, the hash and the chunker.
@@ -95,6 +96,11 @@ impl Store {
     /// Whether a write has failed. redb then refuses all use until the store is opened again.
     pub fn has_failed(&self) -> bool {
         self.failed.load(Ordering::Relaxed)
+    }
+
+    /// The rows as they are now, without the [`State`], which takes long to read where there are many members.
+    pub fn glance(&self) -> Result<impl Rows + Posts + use<>> {
+        self.rows()
     }
 
     fn rows(&self) -> Result<ReadRows> {

@@ -79,14 +79,16 @@ enum Act {
     Want,
     Intend,
     Drop,
+    /// Two replicas ask at once, hear each other, and drop what they may.
+    DropTogether,
     Withdraw,
     Get,
 }
 
 /// What is mixed into every third history, evenly.
 const PARTIAL_ACTS: [Act; 12] = {
-    use Act::{Drop, Get, Intend, Sync, Want, Withdraw};
-    [Want, Intend, Intend, Intend, Drop, Drop, Drop, Withdraw, Get, Sync, Sync, Sync]
+    use Act::{Drop, DropTogether, Get, Intend, Sync, Want, Withdraw};
+    [Want, Intend, Intend, Intend, Drop, Drop, DropTogether, Withdraw, Get, Sync, Sync, Sync]
 };
 
 /// How often each act comes up, on average.
@@ -212,6 +214,11 @@ impl Step {
                 world.wish(seat, &Wish::Intend(path(if choice % 2 == 0 { "" } else { self.path })))?
             }
             Act::Drop => world.wish(seat, &Wish::Drop)?,
+            Act::DropTogether => {
+                [seat, peer].into_iter().try_for_each(|it| world.wish(it, &Wish::Intend(path(""))))?;
+                (0..=choice % 2).try_for_each(|_| world.sync([seat, peer], Manner::Whole))?;
+                [seat, peer].into_iter().try_for_each(|it| world.wish(it, &Wish::Drop))?;
+            }
             Act::Withdraw => world.wish(seat, &Wish::Withdraw)?,
             Act::Get => world.wish(seat, &Wish::Get)?,
             _ => self.by_hand(world),
