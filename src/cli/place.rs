@@ -38,6 +38,9 @@ impl Place {
             [word] => self.beyond_the_network(replica, Route::spelled(context, word)?)?,
             _ => None,
         };
+        if let Some(Location::Ssh(location)) = &other {
+            replica.peers()?.check_apart_over_ssh(location, Some(id))?;
+        }
         if self.ssh != ssh::Options::default() && !matches!(other, Some(Location::Ssh(_))) {
             return Err(Failure::new("the ssh options need one address, of the form [USER@]HOST:DIR"));
         }

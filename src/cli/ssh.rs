@@ -91,6 +91,9 @@ impl SshRoute {
         if let Some(replica) = &ours {
             // Before the login, or a password would be asked for twice.
             context.defer_to_server(replica)?;
+            if intent != Intent::Look {
+                replica.peers()?.check_apart_over_ssh(&self.location, None)?;
+            }
             if self.given.ssh_command.is_none() {
                 ssh::check_listed_command(replica, &self.location)?;
             }

@@ -1,7 +1,7 @@
 //! Where a peer is, as the peer list records it.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -75,6 +75,14 @@ impl Location {
 }
 
 impl SshLocation {
+    /// Whether one directory lies inside the other, as far as their spelling shows.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let [one, two] =
+            [self, other].map(|it| Path::new("~").join(it.dir.strip_prefix("~").unwrap_or(&it.dir)));
+        let is_nested = one != two && (one.starts_with(&two) || two.starts_with(&one));
+        is_nested && (&self.login, self.port) == (&other.login, other.port)
+    }
+
     /// The options do not count.
     pub fn is_same_place(&self, other: &Self) -> bool {
         (&self.login, self.port, &self.dir) == (&other.login, other.port, &other.dir)

@@ -138,6 +138,18 @@ impl Peers {
         Ok(())
     }
 
+    /// The same for a directory over ssh, where the peer `moving` is to be.
+    pub fn check_apart_over_ssh(&self, new: &SshLocation, moving: Option<PublicId>) -> Result<()> {
+        self.iter().filter(|peer| Some(peer.id) != moving).try_for_each(|peer| match &peer.location {
+            Some(Location::Ssh(listed)) if listed.overlaps(new) => Err(Error::OverlapsPeer {
+                new: new.dir.clone(),
+                listed: listed.dir.clone(),
+                peer: peer.name.clone(),
+            }),
+            _ => Ok(()),
+        })
+    }
+
     /// Adds a peer, or replaces the one with the same name and id, which stays disabled if it is.
     pub fn add(&mut self, peer: Peer) -> Result<(), Clash> {
         if self.revocation(peer.id).is_some() {

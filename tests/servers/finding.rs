@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::process::Command;
 
-use crate::network::{Host, listening, two_hosts};
+use crate::network::{Host, listening, run, two_hosts, until};
 use crate::support::{Folder, Server, World};
 
 fn serve(folder: &Folder, listen: &str) -> Server {
@@ -138,4 +138,24 @@ fn discovery_finds_a_trusted_peer_once_it_is_on_and_grants_no_trust() {
     stranger.run(&["sync"]).exits(4).complains("refused this replica's key");
     let heard = heard(&mdns).escape_ascii().to_string();
     assert!(heard.contains("_puente") && !heard.contains("tax") && !heard.contains(&b.id()[..8]));
+}
+
+#[test]
+fn discovery_needs_no_ipv4() {
+    let ([near, far], world) = (two_hosts(1500), World::new());
+    let [a, b] = ["a", "b"].map(|name| world.replica(name));
+    for (host, ours, theirs) in [(&near, &a, &b), (&far, &b, &a)] {
+        host.enter();
+        run("ip -4 address flush dev eth0");
+        until("the link-local address is ready", || {
+            run("ip -6 address show scope link -tentative").contains("fe80")
+        });
+        ours.trust(theirs, &[]);
+        set(ours, "discovery = true");
+    }
+    b.write("f", "1");
+    let _server = serve(&b, "[::]:1001");
+    near.enter();
+    a.sync(0);
+    assert_eq!(a.read("f"), "1");
 }

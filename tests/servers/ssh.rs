@@ -63,6 +63,7 @@ fn a_first_meeting_needs_nothing_running_and_is_remembered() {
 fn what_is_not_the_peer_is_refused() {
     let login = Login::new();
     let b = login.met();
+    login.sync("far:~/b/inner", &["--init"]).exits(2).complains("overlaps");
     b.remove("");
     login.world.folder("far-home/b");
     login.a.run(&["sync"]).exits(2).complains("is not a replica");
@@ -94,8 +95,9 @@ fn a_forced_command_confines_a_key_also_where_a_server_holds_the_folder() {
         assert!(newcomer.has("from-b") && !b.run(&["peer", "list"]).ok().stdout.contains(&newcomer.id()));
 
         login.sshd.authorize("user", Some("puente ssh-server ~/b"));
+        let newcomer = login.world.replica("d");
         for elsewhere in ["far:~/other", "far:~/b/inner", "far:~/b/..", "far:/"] {
-            login.sync(elsewhere, &["--init"]).exits(4).complains("confined");
+            newcomer.run(&["sync", "--peer", elsewhere, "--init", "-e", &ssh]).exits(4).complains("confined");
         }
         a.sync(0);
         assert!(b.read("from-a") == "defaced" && !b.has("inner") && !b.has("../other"));
