@@ -56,3 +56,13 @@ bench-daemon tree *options:
 soak-daemon minutes="20" *options:
     cargo build --release
     python3 -B benches/peers/soak.py --minutes {{ minutes }} {{ options }}
+
+# Time a sync that merges 1,000 conflicted files against one that leaves them.
+[positional-arguments]
+bench-merges tree *options:
+    cargo build --release
+    python3 -B benches/peers/merging.py "$@"
+
+# Hold the `text` driver against `git merge-file`, on seeded edits to the files in a tree.
+compare-merges tree pairs="5000":
+    PUENTE_CORPUS={{ quote(tree) }} PUENTE_PAIRS={{ pairs }} cargo test --lib against_git -- --nocapture

@@ -13,6 +13,7 @@ mod cli {
     mod gitignore;
     mod hooks;
     mod looking;
+    mod merging;
     mod network;
     mod packaging;
     mod resolving;

@@ -16,6 +16,7 @@ mod directories;
 mod disks;
 mod guards;
 mod ignoring;
+mod merges;
 mod moves;
 mod oddities;
 mod owners;

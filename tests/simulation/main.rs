@@ -10,6 +10,7 @@ mod exchange;
 mod faults;
 mod history;
 mod machine;
+mod merging;
 mod model;
 mod oracle;
 mod partial;

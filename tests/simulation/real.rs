@@ -34,8 +34,8 @@ use crate::partial::Wish;
 
 pub struct Real {
     folder: Folder,
-    rules: Rules,
-    dir: TempDir,
+    pub rules: Rules,
+    pub dir: TempDir,
 }
 
 impl Real {
