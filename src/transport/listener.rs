@@ -44,6 +44,7 @@ impl Listener {
     pub(super) fn start(address: SocketAddr, replicas: Arc<Replicas>, limits: Limits) -> io::Result<Self> {
         let (tcp, udp) = bind_both(address)?;
         let tls = replicas.server_config();
+        let secret = replicas.reset_secret(udp.local_addr()?);
         let (announce, arrivals) = crossbeam_channel::unbounded();
         let mut listener = Self {
             address: tcp.local_addr()?,
@@ -52,7 +53,7 @@ impl Listener {
             tcp: Arc::new(tcp),
             threads: Vec::new(),
         };
-        listener.threads.push(quic::serve(udp, tls.clone(), listener.gate.clone())?);
+        listener.threads.push(quic::serve(udp, tls.clone(), listener.gate.clone(), secret.as_deref())?);
         let (tcp, gate) = (listener.tcp.clone(), listener.gate.clone());
         listener
             .threads

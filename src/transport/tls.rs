@@ -105,6 +105,13 @@ impl Replicas {
         Arc::new(config)
     }
 
+    /// A secret that is the same in each run that serves these replicas at `address`. It is a signature,
+    /// which Ed25519 makes alike each time, of words that are signed for nobody else.
+    pub fn reset_secret(&self, address: std::net::SocketAddr) -> Option<Vec<u8>> {
+        let signer = self.0.first()?.1.key.choose_scheme(&[rustls::SignatureScheme::ED25519])?;
+        signer.sign(format!("puente 1 stateless reset {address}").as_bytes()).ok()
+    }
+
     /// The first replica that `server_name` asks for. A caller who knows no id here is shown no key.
     pub fn named(&self, server_name: &str) -> Option<&(PublicId, Arc<CertifiedKey>)> {
         self.0.iter().find(|(id, _)| {

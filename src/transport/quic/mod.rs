@@ -66,12 +66,16 @@ pub fn connect(caller: &Caller, remote: SocketAddr) -> Result<(PublicId, Stream)
     Ok((peer, stream::open(link, ends, Side::Caller(Some(thread)))))
 }
 
-fn open(udp: UdpSocket, server: Option<ServerConfig>) -> io::Result<(Runtime, Arc<Socket>, Endpoint)> {
+/// A server comes with its secret for [`tuning::endpoint`].
+fn open(
+    udp: UdpSocket,
+    server: Option<(ServerConfig, Option<&[u8]>)>,
+) -> io::Result<(Runtime, Arc<Socket>, Endpoint)> {
     let runtime = runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
     let _context = runtime.enter();
-    let socket = Socket::new(udp)?;
+    let (socket, (server, secret)) = (Socket::new(udp)?, server.unzip());
     let endpoint = Endpoint::new_with_abstract_socket(
-        tuning::endpoint(),
+        tuning::endpoint(secret.flatten()),
         server,
         socket.clone(),
         Arc::new(TokioRuntime),

@@ -20,10 +20,15 @@ use crate::transport::error::Ended;
 use crate::transport::gate::{Gate, Pending};
 
 /// Serves until the gate is closed and the last connection has ended.
-pub fn serve(udp: UdpSocket, tls: Arc<rustls::ServerConfig>, gate: Arc<Gate>) -> io::Result<JoinHandle<()>> {
+pub fn serve(
+    udp: UdpSocket,
+    tls: Arc<rustls::ServerConfig>,
+    gate: Arc<Gate>,
+    secret: Option<&[u8]>,
+) -> io::Result<JoinHandle<()>> {
     let tls = QuicServerConfig::try_from(tls).expect("the provider has AES-128-GCM");
     let config = ServerConfig::with_crypto(Arc::new(tls));
-    let (runtime, socket, endpoint) = super::open(udp, Some(config.clone()))?;
+    let (runtime, socket, endpoint) = super::open(udp, Some((config.clone(), secret)))?;
     let server = Arc::new(Server { socket, config, gate });
     super::run(runtime, async move {
         let mut callers = JoinSet::new();

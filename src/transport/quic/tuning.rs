@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws_lc_rs::hmac;
 use quinn::{AckFrequencyConfig, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 use quinn_proto::RandomConnectionIdGenerator;
 
@@ -36,8 +37,11 @@ pub fn send_window(congestion_window: u64) -> u64 {
     (3 * congestion_window + (256 << 10)).min(MAX_SEND_WINDOW)
 }
 
-pub fn endpoint() -> EndpointConfig {
-    let mut config = EndpointConfig::default();
+/// A server that has the same `secret` after a restart can tell its old callers at once that it has
+/// forgotten them, with a stateless reset. They would otherwise wait out the silence.
+pub fn endpoint(secret: Option<&[u8]>) -> EndpointConfig {
+    let reset_key = secret.map(|secret| Arc::new(hmac::Key::new(hmac::HMAC_SHA256, secret)));
+    let mut config = reset_key.map_or_else(EndpointConfig::default, |key| EndpointConfig::new(key));
     // Every packet carries one, and four bytes tell a few hundred connections apart.
     config.cid_generator(|| Box::new(RandomConnectionIdGenerator::new(4)));
     config
