@@ -54,6 +54,8 @@ struct Status {
     peers: Peers,
     contacts: Contacts,
     leads: BTreeMap<PublicId, Lead>,
+    /// The peers that a daemon has a connection to.
+    connected: Vec<PublicId>,
 }
 
 impl Args {
@@ -62,8 +64,7 @@ impl Args {
             return probe::run(context, self.max_age, self.json);
         }
         let held = context.hold(&context.replica()?)?;
-        let (status, exit) =
-            context.after_scan(&held, |work| Status::of(&held.replica, work, context.verbose > 0))?;
+        let (status, exit) = context.after_scan(&held, |work| Status::of(&held.replica, work, context))?;
         if self.json {
             context.console.json(&status.to_json());
         } else {
@@ -74,7 +75,8 @@ impl Args {
 }
 
 impl Status {
-    fn of(replica: &Replica, work: &Work<'_>, verbose: bool) -> Result<Self> {
+    fn of(replica: &Replica, work: &Work<'_>, context: &Context<'_>) -> Result<Self> {
+        let verbose = context.verbose > 0;
         let (pending, view) = (work.pending()?, work.folder.store.view()?);
         let heads =
             view.state.ledger.vector.0.iter().map(|&head| view.known_commit(head)).collect::<Result<_>>()?;
@@ -109,6 +111,7 @@ impl Status {
             pending,
             holdouts,
             transit: Transit::of(replica, work)?,
+            connected: peers.iter().filter(|it| context.is_connected(replica, it)).map(|it| it.id).collect(),
             peers,
             contacts,
             leads,
@@ -138,6 +141,7 @@ impl Status {
 
     fn peer_json(&self, peer: &Peer) -> Value {
         let (mut entry, lead) = (peer::to_json(peer, &self.contacts), self.leads.get(&peer.id));
+        entry["connected"] = self.connected.contains(&peer.id).into();
         entry["ahead"] = lead.map(|lead| lead.ahead).into();
         entry["behind"] = lead.map(|lead| lead.behind).into();
         entry
@@ -189,6 +193,7 @@ impl Status {
             (false, true) => "behind us".into(),
             (true, true) => "both ahead of us and behind".into(),
         }));
+        facts.extend(self.connected.contains(&peer.id).then(|| "connected".into()));
         facts.extend(peer.location.as_ref().map(|location| format!("at {}", peer::describe(location))));
         facts.extend(peer::marks(peer));
         let failed = last_error.map(|error| {

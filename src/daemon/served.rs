@@ -52,8 +52,11 @@ impl Served {
 
     pub fn read_peers(&self) -> Result<()> {
         let mut peers = self.last_read.lock();
-        *peers = self.in_place()?.peers()?;
+        let before = std::mem::replace(&mut *peers, self.in_place()?.peers()?);
         exchange::dismiss(&self.replica, &peers);
+        exchange::dismiss_each(&self.replica, |id| {
+            before.with_id(id).is_some() && peers.with_id(id).is_none()
+        });
         Ok(())
     }
 

@@ -11,7 +11,7 @@ pub mod revocations;
 use std::ops::Deref;
 
 pub use hooks::{Hooked, hooked};
-pub use presence::dismiss;
+pub use presence::{dismiss, dismiss_each};
 
 use self::presence::Presence;
 use crate::folder::{Problem, Progress};

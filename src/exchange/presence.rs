@@ -36,8 +36,11 @@ impl Drop for Presence {
 
 /// Cuts the sessions of `replica` with those that `peers` shuts out.
 pub fn dismiss(replica: &Replica, peers: &Peers) {
+    dismiss_each(replica, |peer| peers.check_welcome(peer).is_err());
+}
+
+pub fn dismiss_each(replica: &Replica, is_out: impl Fn(PublicId) -> bool) {
     let sessions = SESSIONS.lock().clone();
-    let unwelcome =
-        sessions.iter().filter(|it| it.here == replica.id() && peers.check_welcome(it.peer).is_err());
+    let unwelcome = sessions.iter().filter(|it| it.here == replica.id() && is_out(it.peer));
     unwelcome.for_each(|session| (session.cut)());
 }

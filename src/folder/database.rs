@@ -10,6 +10,7 @@ use std::os::unix::fs::FileExt;
 
 use super::Cause;
 use super::sys::{self, Dir, Kind, Lease, Users};
+use crate::dag::RelPath;
 use crate::ledger::Value;
 
 const DATABASE: &[u8] = b"SQLite format 3\0";
@@ -35,6 +36,12 @@ pub fn database_of(name: &[u8]) -> Option<&[u8]> {
     };
     let base = [&b"-wal"[..], b"-shm", b"-journal"].iter().find_map(|suffix| name.strip_suffix(*suffix));
     base.or_else(super_journal).filter(|base| !matches!(*base, b"" | b"." | b".."))
+}
+
+/// Where SQLite would keep changes that are not yet in a database at `path`.
+pub fn journals_of(path: &RelPath) -> impl Iterator<Item = RelPath> {
+    let journal = |suffix: &[u8]| RelPath::parse(&[&path.to_bytes(), suffix].concat()).ok();
+    [&b"-wal"[..], b"-journal"].into_iter().filter_map(journal)
 }
 
 /// A regular file's size, and its first bytes padded with zeros.

@@ -17,7 +17,7 @@ impl Work<'_> {
         let Some(watch) = watch else { return walk(None) };
         let sight = watch.sight(self, &self.folder.store.view()?, everything)?;
         let mut scanned = walk(Some(&sight))?;
-        if sight.finish(&scanned.problems) && !self.progress.is_unattended() {
+        if sight.finish(&mut scanned.problems) && !self.progress.is_unattended() {
             let mut whole = self.with_sight(true, walk)?;
             scanned.notices.append(&mut whole.notices);
             scanned.problems = whole.problems;

@@ -55,6 +55,14 @@ impl Focus {
         self.entered.get(dir)?.as_ref()
     }
 
+    /// Whether the scan looks at `path`.
+    pub fn covers(&self, path: &RelPath) -> bool {
+        let is_named = |(dir, name): (RelPath, Name)| {
+            self.entered.get(&dir).is_some_and(|names| names.as_ref().is_none_or(|it| it.contains(&name)))
+        };
+        path.split().is_some_and(is_named) || path.ancestors().any(|above| self.has_tree(&above))
+    }
+
     pub fn has_tree(&self, path: &RelPath) -> bool {
         self.trees.contains(path)
     }

@@ -16,7 +16,7 @@ use crate::folder::checkout::LARGE_FILE;
 use crate::folder::spot::Area;
 use crate::folder::sys::notify::{WatchId, reports_changes};
 use crate::folder::sys::{Dir, Kind, Stat};
-use crate::folder::{Cause, Problem, Work};
+use crate::folder::{Cause, Problem, Work, database};
 use crate::store::View;
 
 /// Up to this many names, a command scans all rather than ask who has files open: it takes no longer.
@@ -34,6 +34,7 @@ pub struct Sight<'a> {
     shared: &'a Shared,
     focus: Focus,
     taken: Vec<(RelPath, Depth)>,
+    standing: Vec<Problem>,
     directory_left: bool,
     /// When it began, if it looks at the trees that give no events.
     polling: Option<Instant>,
@@ -69,10 +70,10 @@ impl Watch {
                 taken.extend(std::mem::take(&mut heard.unwatched).into_iter().map(|it| (it, Depth::Tree)));
             }
             taken.iter().for_each(|(path, depth)| focus.add(path, *depth));
-            add_problems(heard, thorough, &mut focus);
+            let standing = add_problems(heard, thorough, &mut focus);
             heard.table.begin_scan();
             let directory_left = std::mem::take(&mut heard.directory_left);
-            Sight { shared, focus, taken, directory_left, polling, linked: Mutex::default() }
+            Sight { shared, focus, taken, standing, directory_left, polling, linked: Mutex::default() }
         }))
     }
 }
@@ -95,10 +96,21 @@ fn add_copies_aside(work: &Work<'_>, view: &View, focus: &mut Focus) -> Result<(
     })
 }
 
-/// A file that keeps changing has events of its own, and to read it for every other would hold those up.
-fn add_problems(heard: &Heard, thorough: bool, focus: &mut Focus) {
-    let retried = heard.problems.iter().filter(|problem| thorough || problem.cause != Cause::KeepsChanging);
-    retried.for_each(|problem| focus.add(&problem.path, Depth::Tree));
+/// Returns the problems that stand without another look. A file that is in use has events of its own, and
+/// to read it for every other change would hold those up.
+fn add_problems(heard: &Heard, thorough: bool, focus: &mut Focus) -> Vec<Problem> {
+    let mut standing = Vec::new();
+    for problem in &heard.problems {
+        // Only its journals may show that a database is in use.
+        let paths = Vec::from_iter(database::journals_of(&problem.path).chain([problem.path.clone()]));
+        let is_cheap = matches!(problem.cause, Cause::Unreadable(_) | Cause::Unmounted);
+        if thorough || is_cheap || paths.iter().any(|path| focus.covers(path)) {
+            paths.iter().for_each(|path| focus.add(path, Depth::Tree));
+        } else {
+            standing.push(problem.clone());
+        }
+    }
+    standing
 }
 
 impl Sight<'_> {
@@ -163,13 +175,16 @@ impl Sight<'_> {
         }
     }
 
-    /// Ends a scan that has committed. Returns whether it met a hard link to a file that it did not look at,
-    /// which only a scan of everything can find.
-    pub fn finish(mut self, problems: &[Problem]) -> bool {
+    /// Ends a scan that has committed, and adds the `problems` that it did not look at. Returns whether it
+    /// met a hard link whose other names only a scan of everything can find.
+    pub fn finish(mut self, problems: &mut Vec<Problem>) -> bool {
+        problems.append(&mut self.standing);
+        problems.sort();
+        problems.dedup();
         (self.taken, self.directory_left) = Default::default();
         self.shared.update(|heard| {
             heard.table.sweep(&self.focus).into_iter().for_each(|id| self.shared.inotify.unwatch(id));
-            heard.problems = problems.to_vec();
+            heard.problems.clone_from(problems);
             if heard.poll.is_none() && !heard.unwatched.is_empty() {
                 let took = self.polling.map(|began| began.elapsed()).unwrap_or_default();
                 heard.poll = Some(Instant::now() + poll_interval(took));
