@@ -11,6 +11,7 @@ pub mod peers;
 pub mod revocation;
 mod state_dir;
 pub mod ticket;
+mod toml_text;
 mod turn;
 pub mod whereabouts;
 

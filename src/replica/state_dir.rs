@@ -9,7 +9,8 @@ use rustix::fs::{Mode, fchmod, fstat};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::dag::{STATE_DIR, printable};
+pub(super) use super::toml_text::parse;
+use crate::dag::STATE_DIR;
 use crate::error::{Doing, shown};
 use crate::folder::sys::{self, Dir};
 use crate::{Error, Result};
@@ -61,13 +62,15 @@ impl StateDir {
 
     pub(super) fn read_text(&self, name: &str) -> Result<Option<String>> {
         // By path, since a settings file may well be a symlink into /etc.
-        match std::fs::read_to_string(self.path.join(name)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) if error.kind() == ErrorKind::InvalidData => {
-                Err(self.mistake(name, "it is not UTF-8 text; save it as UTF-8".into()))
-            }
-            text => text.map(Some).doing(|| self.action("read", name)),
-        }
+        let bytes = match std::fs::read(self.path.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            bytes => bytes.doing(|| self.action("read", name))?,
+        };
+        String::from_utf8(bytes).map(Some).map_err(|error| {
+            let line =
+                error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
+            self.mistake(name, format!("line {line}: it is not UTF-8 text; save it as UTF-8"))
+        })
     }
 
     pub(super) fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
@@ -130,20 +133,6 @@ impl StateDir {
     fn action(&self, verb: &str, name: &str) -> String {
         format!("{verb} {}", shown(&self.path.join(name)))
     }
-}
-
-/// Reads TOML. A mistake is described with its line.
-pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    toml::from_str(text).map_err(|error| {
-        let reason = printable(error.message().trim().as_bytes());
-        let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return reason };
-        let index = before.matches('\n').count();
-        let line: String =
-            text.lines().nth(index).unwrap_or_default().trim_ascii().chars().take(60).collect();
-        // Text pasted from a web page brings these, and they look like any space.
-        let line = printable(line.as_bytes()).replace('\u{a0}', "<no-break space>");
-        format!("line {} (`{line}`): {reason}", index + 1)
-    })
 }
 
 /// A path in TOML, which has no byte strings: text if it is UTF-8, and otherwise a list of bytes.

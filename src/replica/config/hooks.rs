@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::super::state_dir::parse;
+use super::super::toml_text::{mistake_at, parse};
 use super::super::{Replica, real_path};
 use super::{Config, FILE, parse_duration};
 use crate::dag::STATE_DIR;
@@ -111,13 +111,15 @@ impl Replica {
         if hooks.named().next().is_some() && !is_private {
             return Err(Error::UnsafeHooks(self.path.join(STATE_DIR).join(FILE)));
         }
-        match hooks.named().find(|(_, program)| self.is_synced(program)) {
-            None => Ok(hooks.clone()),
-            Some((name, program)) => Err(self.state_dir()?.mistake(FILE, format!(
-                "the {name} hook {} lies in the folder, where any peer can rewrite it; move it into .puente or out of the folder",
-                shown(Path::new(program))
-            ))),
-        }
+        let Some((name, _)) = hooks.named().find(|(_, program)| self.is_synced(program)) else {
+            return Ok(hooks);
+        };
+        let state_dir = self.state_dir()?;
+        let text = state_dir.read_text(FILE)?.unwrap_or_default();
+        let line =
+            text.lines().position(|line| line.split('#').next().is_some_and(|line| line.contains(name)));
+        let fix = "the program lies in the folder, where any peer can rewrite it; move it into .puente or out of the folder";
+        Err(state_dir.mistake(FILE, mistake_at(line.unwrap_or(0), &text, fix)))
     }
 
     /// Where a hook's program is. A bare name is looked up on `PATH`.

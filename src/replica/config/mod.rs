@@ -146,6 +146,11 @@ impl Replica {
     }
 }
 
+/// The header of the section that has `key`.
+pub(super) fn section_of(key: &str) -> Option<&'static str> {
+    DEFAULT[..DEFAULT.find(&format!("\n# {key} = "))?].lines().rfind(|line| line.starts_with('['))
+}
+
 /// Settings that were put there ahead of `init` are kept.
 pub(super) fn write_default(state_dir: &StateDir) -> Result<()> {
     if state_dir.has(FILE)? { Ok(()) } else { state_dir.write_text(FILE, DEFAULT, Flush::Yes) }
@@ -183,13 +188,14 @@ mod tests {
         let mistake = |text| rules(text).unwrap_err();
         assert_eq!(
             mistake("[history]\n\ndyas = 3"),
-            "line 3 (`dyas = 3`): unknown field `dyas`, expected `days` or `disk_percent`"
+            "line 3 (`dyas = 3`): unknown key `dyas`, expected `days` or `disk_percent`"
         );
         assert_eq!(
             mistake("[guard]\npercent = 0.5"),
             "line 2 (`percent = 0.5`): expected a whole number from 0 to 100, without quotes or a unit"
         );
         assert!(mistake("[history]\ndays =\u{a0}3").contains("<no-break space>"));
+        assert!(mistake("[guard]\ndays = 3").ends_with("`days` belongs under the line [history]"));
         assert!(mistake("[history]\ndays = -1").starts_with("line 2 "));
         assert!(mistake("[conflicts]\ncopies = 'away'").ends_with(r#"expected "beside" or "aside""#));
     }
