@@ -14,6 +14,7 @@ mod crashes;
 mod databases;
 mod directories;
 mod disks;
+mod dropping;
 mod guards;
 mod ignoring;
 mod merges;

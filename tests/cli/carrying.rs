@@ -158,3 +158,17 @@ fn only_a_request_that_never_left_expires_and_an_ended_one_fetches_nothing() {
     b.run(&["gc"]).ok();
     assert_eq!((c.listing().len(), carried(&b), requests(&b)), (0, 0, 0));
 }
+
+#[test]
+fn a_read_only_mirror_is_believed_about_itself_and_vouches_for_nothing() {
+    let world = World::new();
+    let [hub, mirror] = ["hub", "mirror"].map(|name| world.replica(name));
+    hub.write("f", "text");
+    hub.trust(&mirror, &[mirror.root.to_str().unwrap(), "--read-only"]);
+    mirror.trust(&hub, &[hub.root.to_str().unwrap()]);
+    mirror.sync(0);
+    assert_eq!(holders(&hub, "f"), ["hub", "mirror"]);
+    hub.run(&["drop", "f", "--peer", "mirror"]).exits(5);
+    mirror.run(&["drop", "f"]).ok();
+    assert_eq!((holders(&hub, "f"), hub.read("f")), (vec!["hub".to_owned()], "text".to_owned()));
+}

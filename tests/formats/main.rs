@@ -7,6 +7,7 @@ mod capture;
 #[path = "../fuzz/decoders.rs"]
 mod decoders;
 mod golden;
+mod gossip;
 mod real;
 #[path = "../rig/mod.rs"]
 mod rig;
