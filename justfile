@@ -66,3 +66,9 @@ bench-merges tree *options:
 # Hold the `text` driver against `git merge-file`, on seeded edits to the files in a tree.
 compare-merges tree pairs="5000":
     PUENTE_CORPUS={{ quote(tree) }} PUENTE_PAIRS={{ pairs }} cargo test --lib against_git -- --nocapture
+
+# Time a first bundle against `tar | zstd -3`, and count a drop box's requests. Needs root.
+[positional-arguments]
+bench-bundles tree *options:
+    cargo build --release
+    python3 -B benches/peers/bundles.py "$@"

@@ -136,6 +136,8 @@ pub struct Shelf {
     index: Index,
     /// The latest first.
     cache: Mutex<VecDeque<Block>>,
+    /// Those of the last file that was asked about. A huge one takes many requests.
+    lists: Mutex<Option<(Content, Lists)>>,
     requests: (Sender<Request>, Receiver<Request>),
     /// Whether the bundle ends with this.
     pub is_last: bool,
@@ -143,8 +145,8 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn empty() -> Self {
-        let (index, cache) = Default::default();
-        Self { source: None, index, cache, requests: crossbeam_channel::unbounded(), is_last: true }
+        let (index, cache, lists) = Default::default();
+        Self { source: None, index, cache, lists, requests: crossbeam_channel::unbounded(), is_last: true }
     }
 
     /// Reads the rest of a bundle, or the next instalment of a stream, and notes its `cargo`.
@@ -239,7 +241,7 @@ impl Shelf {
         Ok(len == 0)
     }
 
-    fn lists(&self, content: Content) -> Result<Lists> {
+    fn read_lists(&self, content: Content) -> Result<Lists> {
         let mut all = Vec::new();
         for &frame in self.index.recipes.get(&content.hash.short()).into_iter().flatten() {
             if let Record::Recipe { mut chunks, .. } = decode(&self.expand(frame)?)? {
@@ -273,7 +275,11 @@ impl Supplier for Shelf {
                 }
             }
             Request::Lists { content, lists: wanted, .. } => {
-                let lists = self.lists(content)?;
+                let mut last = self.lists.lock();
+                let (_, lists) = match &mut *last {
+                    Some(last) if last.0 == content => last,
+                    last => last.insert((content, self.read_lists(content)?)),
+                };
                 for hash in &wanted {
                     push_part(&mut answer, |out| out.write_all(lists.get(hash).ok_or_else(absent)?));
                 }

@@ -81,7 +81,7 @@ fn a_damaged_or_misaddressed_bundle_changes_nothing() {
     b.take(&bad).exits(2).complains("does not trust").complains(&a.id());
     b.trust(&a, &[]);
     b.run(&["peer", "revoke", "a"]).ok();
-    b.take(&bad).exits(4).complains("revoked");
+    b.take(&bad).exits(2).complains("revoked");
     assert_eq!([b.count("files"), c.count("files")], [0, 0]);
 }
 

@@ -3,6 +3,7 @@
 //! After a change of format, `PUENTE_REWRITE_FIXTURES=1 cargo test --test formats golden` rewrites the fixtures.
 #![allow(clippy::unwrap_used)]
 
+mod bundles;
 mod capture;
 #[path = "../fuzz/decoders.rs"]
 mod decoders;

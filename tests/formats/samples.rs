@@ -44,7 +44,7 @@ fn raw<T: Cbor>(name: &'static str, bytes: &[u8]) -> Sample {
     Sample { name, bytes: bytes.into(), recode: |bytes| T::decode(bytes).map(|value| value.encode()) }
 }
 
-fn sample<T: Cbor + PartialEq + Debug>(name: &'static str, value: T) -> Sample {
+pub fn sample<T: Cbor + PartialEq + Debug>(name: &'static str, value: T) -> Sample {
     assert_eq!(T::decode(&value.encode()).as_ref(), Ok(&value));
     raw::<T>(name, &value.encode())
 }
@@ -97,7 +97,10 @@ pub fn ledger() -> (State, Memory) {
 
 pub fn valid() -> Vec<Sample> {
     let (state, memory) = ledger();
-    [of_files(), stored(&state, &memory), batch(), messages(&state, &memory)].into_iter().flatten().collect()
+    [of_files(), stored(&state, &memory), batch(), messages(&state, &memory), crate::bundles::records(&state)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn of_files() -> Vec<Sample> {

@@ -1,5 +1,6 @@
 //! Any bytes, given to every decoder.
 
+use puente::bundle::record::Record;
 use puente::causal::Commit;
 use puente::dag::delta::{self, Signature};
 use puente::dag::{Cbor, Chunk, Descent, Domain, Lists, Recipe, RelPath};
@@ -16,6 +17,7 @@ use puente::store::State;
 pub fn run(bytes: &[u8]) -> usize {
     let decoders = [
         canonical::<Message>,
+        canonical::<Record>,
         canonical::<Node>,
         canonical::<Commit>,
         canonical::<State>,

@@ -12,4 +12,5 @@ mod support;
 
 mod finding;
 mod paths;
+mod s3;
 mod ssh;

@@ -188,21 +188,24 @@ impl<M: Machine> World<M> {
         // The oracle must see each scan's result before a merge changes it.
         seats.into_iter().try_for_each(|seat| self.scan(seat))?;
         whole_session(seats.map(|seat| &self.seats[seat].machine), manner);
-        let books = seats.map(|seat| self.seats[seat].machine.books());
-        for (seat, books) in seats.into_iter().zip(&books) {
-            let witness = &mut self.seats[seat].witness;
-            if witness.follow_adoption(books) && books.state.trust == Trust::Full {
-                self.oracle.scanned(seat, witness, books)?;
-            }
-            self.oracle.note_heard(witness, books);
-        }
-        let [ours, theirs] = books.map(|books| books.state.ledger.vector.clone());
+        seats.into_iter().try_for_each(|seat| self.follow_real_sync(seat))?;
+        let [ours, theirs] = seats.map(|seat| self.seats[seat].machine.books().state.ledger.vector.clone());
         require!(
             fuse.is_some() || ours == theirs,
             "a whole session left the vectors apart",
             "{ours:?} {theirs:?}"
         );
         seats.into_iter().try_for_each(|seat| self.audit(seat))
+    }
+
+    /// Tells the oracle what the real code has merged, and of the scan that follows an adoption.
+    pub fn follow_real_sync(&mut self, seat: usize) -> Verdict {
+        let (books, witness) = (self.seats[seat].machine.books(), &mut self.seats[seat].witness);
+        if witness.follow_adoption(&books) && books.state.trust == Trust::Full {
+            self.oracle.scanned(seat, witness, &books)?;
+        }
+        self.oracle.note_heard(witness, &books);
+        Ok(())
     }
 
     pub fn sync_in_stages(&mut self, seats: [usize; 2], read_only: bool, fuse: Option<usize>) -> Verdict {
@@ -218,7 +221,7 @@ impl<M: Machine> World<M> {
 }
 
 /// Only the acknowledgement matters to the ledger.
-fn done(books: &Books) -> Done {
+pub fn done(books: &Books) -> Done {
     let ledger = &books.state.ledger;
     Done {
         root: ledger.state_hash(),

@@ -83,6 +83,9 @@ enum Act {
     DropTogether,
     Withdraw,
     Get,
+    WriteBundle,
+    /// Takes any bundle that was ever written, most often one of the latest.
+    TakeBundle,
 }
 
 /// What is mixed into every third history, evenly.
@@ -160,6 +163,16 @@ impl History {
             });
             urn.extend(PARTIAL_ACTS.repeat(urn.len() / PARTIAL_ACTS.len()));
         }
+        if seed % 4 == 2 {
+            // In half of these, no two replicas meet before the end.
+            let has_sessions = seed % 8 == 2;
+            let is_session = |act: &Act| {
+                use Act::{Advance, CrossedSync, CutSync, Open, ReadOnlySync, Sync};
+                matches!(act, Sync | CrossedSync | CutSync | ReadOnlySync | Open | Advance)
+            };
+            urn.retain(|act| has_sessions || !is_session(act));
+            urn.extend([Act::WriteBundle, Act::TakeBundle, Act::TakeBundle].repeat(urn.len() / 3));
+        }
         let len = 10 + dice.below(MAX_STEPS - 10);
         let step = |_| {
             let ([seat, peer], act) = (dice.pair(replicas), urn[dice.below(urn.len())]);
@@ -171,6 +184,10 @@ impl History {
     pub fn play<M: Machine>(&self) -> Verdict {
         let mut world = World::<M>::new(self.replicas, self.seed);
         self.steps.iter().try_for_each(|step| step.play(&mut world))?;
+        // A partial replica passes on only what it wants, so the first might not pass on everything.
+        if !world.bundles.is_empty() && !world.is_partial {
+            world.settle_by_bundles()?;
+        }
         if world.settle()? { world.have_the_last_word() } else { Ok(()) }
     }
 }
@@ -205,6 +222,11 @@ impl Step {
                 if act == Act::Crash {
                     world.kill(seat);
                 }
+            }
+            Act::WriteBundle => world.write_bundle([seat, peer], choice % 5 != 0)?,
+            Act::TakeBundle if !world.bundles.is_empty() => {
+                let age = (if choice % 3 == 0 { choice / 3 } else { choice % 2 }) % world.bundles.len();
+                world.take_bundle(&world.bundles[world.bundles.len() - 1 - age].clone())?;
             }
             Act::Collect => world.update(seat, &Update::Collect)?,
             Act::Retire => world.retire(seat, peer)?,

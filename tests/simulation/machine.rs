@@ -13,6 +13,7 @@ use puente::session::offer::Served;
 use puente::session::terms::Terms;
 use puente::store::State;
 
+use crate::bundles::Post;
 use crate::partial::Wish;
 
 /// A value, with a number in place of its bytes.
@@ -164,6 +165,8 @@ pub type WholeSession<M> = fn([&M; 2], Manner);
 pub trait Machine: Sized {
     /// `None` if sessions can only be run in stages.
     const WHOLE_SESSION: Option<WholeSession<Self>>;
+    /// `None` if bundles can only be modelled.
+    const POST: Option<Post<Self>> = None;
 
     fn new(name: &str, unique: u64) -> Self;
     /// A copy of the files and the state, as `cp -a` makes it: with new inodes and ctimes.

@@ -6,6 +6,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod bundles;
 mod exchange;
 mod faults;
 mod history;

@@ -29,6 +29,7 @@ use puente::store::{Durability, Rows, Table};
 use puente::transport::pipe;
 use tempfile::TempDir;
 
+use crate::bundles::{Post, REAL_POST};
 use crate::machine::{Books, Files, Item, Machine, Manner, Thing, Update, WholeSession, bytes_of};
 use crate::partial::Wish;
 
@@ -78,6 +79,10 @@ impl Real {
         }
     }
 
+    pub fn party<'a>(&'a self, progress: &'a Progress) -> Party<'a> {
+        Party { folder: &self.folder, rules: &self.rules, progress, peer: "peer" }
+    }
+
     /// Calls `other`. With a `fuse`, the stream is cut after that many sends.
     pub fn call(&self, other: &Self, fuse: Option<usize>) -> [puente::Result<Report>; 2] {
         let left = Arc::new(AtomicUsize::new(fuse.unwrap_or(usize::MAX)));
@@ -88,8 +93,7 @@ impl Real {
         let (ours, theirs) = pipe::pair();
         let (ours, theirs) = (fused(ours), fused(theirs));
         let progress: [Progress; 2] = Default::default();
-        let [caller, answerer] = [(self, &progress[0]), (other, &progress[1])]
-            .map(|(Self { folder, rules, .. }, progress)| Party { folder, rules, progress, peer: "peer" });
+        let (caller, answerer) = (self.party(&progress[0]), other.party(&progress[1]));
         std::thread::scope(|scope| {
             let answered = scope.spawn(|| session::answer(&answerer, false, theirs));
             let options = Options { allow_mass_delete: true, ..Options::default() };
@@ -152,6 +156,7 @@ fn expect_success<T>(result: puente::Result<T>, fuse: Option<usize>) {
 }
 
 impl Machine for Real {
+    const POST: Option<Post<Self>> = Some(REAL_POST);
     const WHOLE_SESSION: Option<WholeSession<Self>> = Some(|[a, b], manner| {
         let call = |caller: &Self, answerer, fuse| {
             caller.call(answerer, fuse).into_iter().for_each(|result| expect_success(result, fuse));

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use puente::dag::RelPath;
 
+use crate::bundles::Bundle;
 use crate::exchange::{Offered, Session};
 use crate::history::Dice;
 use crate::machine::{Files, Item, Machine, Manner, Thing, Update};
@@ -105,6 +106,8 @@ pub struct World<M> {
     /// Snapshots that were pushed, to be delivered again later.
     pub snapshots: Vec<Rc<Offered>>,
     pub keeps_snapshots: bool,
+    /// Every bundle that was written. None is ever used up.
+    pub bundles: Vec<Rc<Bundle<M>>>,
     pub oracle: Oracle,
     /// Whether any replica has had rules, or has tried to drop.
     pub is_partial: bool,
@@ -127,6 +130,7 @@ impl<M: Machine> World<M> {
             sessions,
             snapshots,
             keeps_snapshots: true,
+            bundles: Vec::new(),
             oracle,
             is_partial: false,
             lost_a_member: false,

@@ -8,35 +8,25 @@ mod parcel;
 mod place;
 mod plan;
 mod storage;
+mod visit;
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
 pub use place::{Place, Settings};
 
-use self::name::ObjectName;
-use self::parcel::{Left, Parcel, Parcels, Taken};
-use self::plan::{Consignment, Planner};
+use self::parcel::Parcels;
 use self::storage::Storage;
-use super::known::{AboutPeer, Cargo, Heard, next_serial};
-use super::record::{Head, Receipt};
-use super::seal::Envelope;
-use super::standing::note_in_step;
-use super::write::{Order, Position};
-use super::{BundleError, Carrier, Intake, Opened, Reader, admit, carry, note_taken};
-use crate::dag::RelPath;
-use crate::folder::{Cause, Notice, Problem, Progress, Rules};
+use self::visit::Visit;
+use super::{Carrier, Intake, Reader, carry, note_taken};
+use crate::Result;
+use crate::folder::{Progress, Rules};
 use crate::replica::identity::PublicId;
 use crate::replica::peers::{Location, Peer};
 use crate::replica::{Held, check_apart, real_path};
 use crate::session::{Options, Party, Report};
-use crate::store::Durability;
-use crate::{Error, Result};
-
-/// More content goes into further objects. This fits FAT32, and bounds what a broken upload loses.
-const MAX_OBJECT: u64 = 2 << 30;
-/// What is left free on a stick, for the acknowledgements that will let it be cleared.
-const SPARE_SHARE: u64 = 50;
 
 pub struct DropBox<'a> {
     pub url: &'a str,
@@ -55,6 +45,7 @@ impl DropBox<'_> {
         {
             check_apart(held.replica.path(), &dir)?;
         }
+        let _turn = Turn::take(held, self.url, progress)?;
         let mut report = carry(held, self.url, progress, options.allow_mass_delete, |carrier| {
             let rules = &Rules { scope: options.scope.clone(), ..carrier.party.rules.clone() };
             let carrier = &Carrier { party: Party { rules, ..carrier.party }, ..*carrier };
@@ -72,7 +63,7 @@ impl DropBox<'_> {
         options: &Options,
     ) -> Result<Report> {
         let listed = storage.list(|name| name.is_by(carrier.identity))?;
-        let parcels = Parcels::read(&held.folder.store, self.url, &listed)?;
+        let parcels = Parcels::read(&held.folder.store, plain(self.url), &listed)?;
         let (own, others): (Vec<_>, _) =
             listed.iter().map(|it| it.name).partition(|it| it.is_by(carrier.identity));
         let mut visit =
@@ -117,176 +108,36 @@ impl DropBox<'_> {
 
 /// Whether two URLs name one drop box.
 pub fn is_same(a: &str, b: &str) -> bool {
-    a.trim_end_matches('/') == b.trim_end_matches('/')
+    plain(a) == plain(b)
 }
 
-struct Visit<'a> {
-    held: &'a Held,
-    carrier: &'a Carrier<'a>,
-    storage: &'a Storage<'a>,
-    parcels: Parcels<'a>,
-    dry_run: bool,
-    /// The last that was taken from each writer.
-    heads: BTreeMap<PublicId, Head>,
+fn plain(url: &str) -> &str {
+    url.trim_end_matches('/')
 }
 
-impl Visit<'_> {
-    /// Takes one object, if it is new and for us. One that is of no use keeps no other from being taken.
-    fn collect(&mut self, name: ObjectName, intake: &mut Intake<'_>) -> Result<()> {
-        match self.parcels.get(name) {
-            None => {}
-            Some(&Parcel::Refused(writer)) if admit(self.held, writer).is_ok() => {}
-            Some(_) => return Ok(()),
-        }
-        let outcome = self.take(name, intake);
-        let mut tell = |reason: &Error| {
-            intake
-                .report
-                .here
-                .notices
-                .push(Notice::PassedOver { object: name.to_string(), reason: reason.to_string() })
-        };
-        let parcel = match outcome {
-            Ok(None) => return Ok(()),
-            Ok(Some(Ok(taken))) => Parcel::Taken(taken),
-            Ok(Some(Err((writer, refusal)))) => {
-                tell(&refusal);
-                Parcel::Refused(writer)
-            }
-            Err(Error::Bundle(BundleError::Misaddressed)) => Parcel::Foreign,
-            // Its writer will miss it, and leave another.
-            Err(error) if matches!(&error, Error::Bundle(error) if error.is_damage()) => {
-                tell(&error);
-                self.remove(name);
-                return Ok(());
-            }
-            Err(error @ Error::Protocol(_)) => {
-                tell(&error);
-                Parcel::Foreign
-            }
-            Err(error) => return Err(error),
-        };
-        if self.dry_run { Ok(()) } else { self.parcels.set(name, parcel) }
-    }
+/// Keeps a server from visiting one box twice at once for one replica, as it might for two peers that share
+/// it. Each visit would leave the same content, and clear what the other had just left.
+struct Turn((PathBuf, String));
 
-    /// `None` if the object is gone. A refusal comes with the writer.
-    fn take(
-        &mut self,
-        name: ObjectName,
-        intake: &mut Intake<'_>,
-    ) -> Result<Option<Result<Taken, (PublicId, Error)>>> {
-        let Some(input) = self.storage.read(name)? else { return Ok(None) };
-        let bundle = Opened::expecting(input, self.carrier.identity, Some(name.checksum))?;
-        let head = bundle.head.clone();
-        let peer = match admit(self.held, head.writer) {
-            Err(refusal @ (Error::Bundle(_) | Error::Unwelcome(_))) => {
-                return Ok(Some(Err((head.writer, refusal))));
-            }
-            admitted => admitted?,
-        };
-        let cargo = intake.take(bundle, &peer)?;
-        let taken = Taken {
-            writer: head.writer,
-            serial: head.serial,
-            asks: head.asks,
-            readers: head.readers.keys().copied().collect(),
-            cargo: if head.readers.len() > 1 { cargo } else { Cargo::default() },
-            taken_at: self.held.folder.store.write(Durability::Later, |txn, _| next_serial(txn, 0))?,
-        };
-        self.heads.insert(head.writer, head);
-        Ok(Some(Ok(taken)))
-    }
+static TURNS: Mutex<BTreeSet<(PathBuf, String)>> = Mutex::new(BTreeSet::new());
+static TURN_ENDED: Condvar = Condvar::new();
+/// How soon a cancelled visit stops waiting.
+const POLL: Duration = Duration::from_millis(100);
 
-    /// Leaves objects until nothing is due to any of `readers`, or the box is full.
-    fn leave(&mut self, mut readers: Vec<PublicId>, report: &mut Report) -> Result<()> {
-        let (position, mut fresh) = (self.carrier.position()?, BTreeSet::new());
-        for &reader in readers.iter().filter(|reader| !self.heads.contains_key(reader)) {
-            if Heard::read_for(&position.view, reader)?.confirms(position.stance()) {
-                note_in_step(&self.held.replica, reader, report);
-            }
+impl Turn {
+    fn take(held: &Held, url: &str, progress: &Progress) -> Result<Self> {
+        let (key, mut turns) = ((held.replica.path().to_owned(), plain(url).to_owned()), TURNS.lock());
+        while !turns.insert(key.clone()) {
+            progress.check()?;
+            TURN_ENDED.wait_for(&mut turns, POLL);
         }
-        while !readers.is_empty() {
-            let planner = Planner {
-                position: &position,
-                parcels: &self.parcels,
-                fresh: &fresh,
-                worth_keeping: OnceCell::new(),
-            };
-            for consignment in planner.plan(&std::mem::take(&mut readers))? {
-                let room = self.storage.room();
-                let max_size = MAX_OBJECT.min(room - room / SPARE_SHARE);
-                let has_more = match self.send(&position, &consignment, max_size, report) {
-                    Err(Error::Bundle(BundleError::NoRoom { .. })) if max_size < MAX_OBJECT => true,
-                    sent => sent.map(|(name, has_more)| fresh.insert(name) && has_more)?,
-                };
-                if has_more && max_size < MAX_OBJECT {
-                    report.there.problems = vec![Problem { path: RelPath::ROOT, cause: Cause::BoxFull }];
-                } else if has_more {
-                    readers.extend(consignment.readers);
-                }
-            }
-        }
-        Ok(())
+        Ok(Self(key))
     }
+}
 
-    /// Returns the new object's name, and whether more is due.
-    fn send(
-        &mut self,
-        position: &Position,
-        Consignment { readers, due, asks, replaces }: &Consignment,
-        max_size: u64,
-        report: &mut Report,
-    ) -> Result<(ObjectName, bool)> {
-        let envelope = Envelope::to(readers)?;
-        let name = ObjectName::new(envelope.checksum, self.carrier.identity);
-        let (order, mut upload) = (Order { readers, due, asks: *asks, max_size }, self.storage.write(name));
-        let mut written = self.carrier.write(position, &order, envelope, &mut upload)?;
-        upload.finish()?;
-        report.traffic.bytes_sent += written.bytes;
-        report.here.problems.append(&mut written.problems);
-        let left = Left {
-            receipt: Receipt { serial: written.serial, stance: position.stance() },
-            readers: readers.iter().copied().collect(),
-            cargo: written.cargo,
-            size: written.bytes,
-            packed: written.packed,
-            unpacked: written.unpacked,
-        };
-        self.parcels.set(name, Parcel::Left(left))?;
-        for earlier in BTreeSet::from_iter(replaces.iter().map(|(earlier, _)| *earlier)) {
-            let Some(Parcel::Left(mut left)) = self.parcels.get(earlier).cloned() else { continue };
-            left.readers.retain(|&reader| !replaces.contains(&(earlier, reader)));
-            self.parcels.set(earlier, Parcel::Left(left))?;
-        }
-        self.carrier.note_delivery(position, readers).map(|()| (name, written.files_left > 0))
-    }
-
-    /// Removes the objects of ours that none of `readers` is waiting for, and those among `own` that we no
-    /// longer know. Then a mere acknowledgement can go too: its writer will not think it is still needed.
-    fn clear(&mut self, own: &[ObjectName], readers: &[PublicId]) -> Result<()> {
-        let view = self.held.folder.store.view()?;
-        let heard = readers.iter().map(|&reader| Ok((reader, Heard::read_for(&view, reader)?)));
-        let heard = heard.collect::<Result<Vec<_>>>()?;
-        let is_awaited = |left: &Left| heard.iter().any(|(reader, heard)| heard.awaits(*reader, left));
-        let unknown = own.iter().copied().filter(|&name| self.parcels.get(name).is_none());
-        let done = self.parcels.left().filter(|(_, left)| !is_awaited(left)).map(|(name, _)| name);
-        Vec::from_iter(unknown.chain(done)).into_iter().for_each(|name| self.remove(name));
-        let is_spent = |taken: &Taken| {
-            let is_asked = self.parcels.left().any(|(_, left)| left.readers.contains(&taken.writer));
-            !taken.asks && taken.readers.len() == 1 && !is_asked
-        };
-        let spent =
-            Vec::from_iter(self.parcels.taken().filter(|(_, taken)| is_spent(taken)).map(|(name, _)| name));
-        spent.into_iter().for_each(|name| self.remove(name));
-        Ok(())
-    }
-
-    /// A box that may only be read, or added to, is still of use.
-    fn remove(&mut self, name: ObjectName) {
-        match (!self.dry_run).then(|| self.storage.remove(name)) {
-            Some(Ok(())) => self.parcels.forget(name),
-            Some(Err(error)) => tracing::warn!("{error}"),
-            None => {}
-        }
+impl Drop for Turn {
+    fn drop(&mut self) {
+        TURNS.lock().remove(&self.0);
+        TURN_ENDED.notify_all();
     }
 }

@@ -60,7 +60,7 @@ pub struct Parcels<'a> {
 impl<'a> Parcels<'a> {
     /// Forgets those that are not among the `listed`, and those of ours that have been cut or added to.
     pub fn read(store: &'a Store, url: &str, listed: &[Object]) -> Result<Self> {
-        let prefix = Kind::Parcel.key(&Domain::Local.hash(url.trim_end_matches('/').as_bytes()).0[..8]);
+        let prefix = Kind::Parcel.key(&Domain::Local.hash(url.as_bytes()).0[..8]);
         let sizes = BTreeMap::from_iter(listed.iter().map(|object| (object.name, object.size)));
         let (mut known, mut gone) = (BTreeMap::new(), Vec::new());
         store.view()?.each(Table::Bundles, &prefix, |key, row| {
