@@ -72,7 +72,7 @@ fn fix(complaint: &str, line: &str) -> String {
         _ if line.contains(['“', '”', '‘', '’']) && complaint.contains("quoted") => {
             "use straight quotes, not curly ones".into()
         }
-        _ if line.contains('\u{a0}') && complaint.contains("key") => "use a plain space".into(),
+        Some(_) if line.contains('\u{a0}') => "use a plain space".into(),
         _ if line.trim_end().ends_with('=') => "give it a value, or remove the line".into(),
         Some((_, fix)) => fix.into(),
         None => printable(complaint.as_bytes()),

@@ -1,7 +1,7 @@
 //! Manual pages, completions and systemd units.
 
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use crate::support::{Running, World};
 
@@ -32,6 +32,7 @@ fn systemd_accepts_the_units_whatever_the_paths_hold() {
         if index == 1 {
             let usual = command;
             command = Command::new(&program);
+            command.stdout(Stdio::piped());
             command
                 .args(usual.get_args())
                 .current_dir(world.path("."))

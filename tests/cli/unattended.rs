@@ -3,7 +3,10 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
+use std::thread;
 
+use puente::folder::Progress;
+use puente::replica::Replica;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::{Folder, Running, World};
@@ -71,6 +74,35 @@ fn a_transfer_too_long_for_one_run_finishes_over_several() {
     assert!(!a.has("large"));
     assert!((0..60).any(|_| run().code == Some(0)));
     assert_eq!(a.files(), b.files());
+}
+
+#[test]
+fn a_stopped_scan_keeps_what_it_has_read_also_beside_a_deletion() {
+    let world = World::new();
+    let [a, b] = world.synced(&[("gone", "old"), ("stays", "old")]);
+    a.remove("gone");
+    (0..1000).for_each(|number| a.write(format!("{}/{number}", number % 50), "new"));
+    let held = Replica::at(&a.root).unwrap().try_lock().unwrap().unwrap().open().unwrap();
+    let (rules, progress) = (held.replica.rules().unwrap(), Progress::default());
+    thread::scope(|scope| {
+        let scan = scope.spawn(|| held.folder.work(&rules, &progress).and_then(|work| work.scan(false)));
+        while progress.reading().files < 200 && !scan.is_finished() {
+            thread::yield_now();
+        }
+        progress.cancel();
+    });
+    assert!(held.folder.store.view().unwrap().state.ledger.tally().files >= 100);
+    drop(held);
+    a.sync(0);
+    assert_eq!(a.files(), b.files());
+}
+
+#[test]
+fn a_rate_needs_a_unit_that_cannot_be_misread() {
+    let [a, _] = World::new().synced(&[]);
+    for (rate, code) in [("5MB", 0), ("1.5MiB/s", 0), ("500k", 0), ("5000", 2), ("5Mb", 2), ("0MB", 2)] {
+        a.run(&["sync", "--bwlimit", rate]).exits(code);
+    }
 }
 
 #[test]
