@@ -117,7 +117,7 @@ fn requests_do_not_grow_with_the_files(relay: &Relay) {
         let (world, url) = (World::new(), format!("s3://fleet/count-{files}"));
         let [a, b] = world.acquainted(["a", "b"]);
         (0..files).for_each(|number| a.write(number.to_string(), number.to_string()));
-        [&a, &b, &a, &b].iter().for_each(|replica| sync(replica, &url).ok().is_silent());
+        [&a, &b, &a, &b, &a].iter().for_each(|replica| sync(replica, &url).ok().is_silent());
         assert!(a.files() == b.files());
         let requests = relay.heard().len();
         sync(&a, &url).ok();
