@@ -24,7 +24,8 @@ impl Work<'_> {
     pub fn tend(&self, peer: Option<WriterId>) -> Result<()> {
         self.close_requests(peer)?;
         let view = self.folder.store.view()?;
-        if !view.state.may_apply() {
+        // A replica that has met nobody may yet give up its ledger and its writer.
+        if !view.state.may_apply() || view.state.ledger.members.0.is_empty() {
             return Ok(());
         }
         let (known, errands) = (Known::from(&view), Errands::read(&view, &view.state)?);

@@ -18,7 +18,7 @@ use crate::folder::history::Occasion;
 use crate::folder::pending::pending_in;
 use crate::folder::scan::Scanned;
 use crate::folder::{Cause, Notice, Phase, random};
-use crate::gossip::Post;
+use crate::gossip::{Post, Topic};
 use crate::ledger::Ledger;
 use crate::store::{Durability, Rows, Table, View};
 use crate::{Error, Result, carry};
@@ -110,6 +110,10 @@ impl<'a> Sync<'a> {
             self.report.vector_there = Some(their_done.vector.clone());
             self.report.there.conflicts = their_done.conflicts;
             self.report.learned |= syncs && ours.takes && (!done.covers || done.counts.total() > 0);
+            // A request, or content that is carried for one, is worth passing on to the other peers too.
+            let requests = [&ours, &theirs].map(|offer| offer.topics.get(&Topic::REQUESTS));
+            let carries = done.posts.iter().any(|post| post.slot.topic == Topic::CARGO);
+            self.report.learned |= syncs && ours.takes && (requests[0] != requests[1] || carries);
             self.report.refused = !theirs.takes && !their_done.covers;
             rounds += usize::from(!terms.is_preliminary());
             let both_take = ours.takes && theirs.takes;

@@ -1,9 +1,16 @@
 //! Drops that are killed, raced, or brought back from a backup.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use crate::rig::{Call, Inspect, Pair, Verdict, Way, at_first, intercept, meet, own_commits, traffic};
 use crate::support::World;
+
+fn holds_beneath(dir: &Path, bytes: &[u8]) -> bool {
+    let holds =
+        |path: PathBuf| fs::read(&path).map_or_else(|_| holds_beneath(&path, bytes), |it| it == bytes);
+    fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).any(holds)
+}
 
 #[test]
 fn a_kill_at_any_step_of_a_drop_deletes_nothing() {
@@ -21,7 +28,7 @@ fn a_kill_at_any_step_of_a_drop_deletes_nothing() {
         let killed = intercept(judge, || a.run(&["drop", "d"])).code.is_none();
         a.run(&["drop", "d"]).ok();
         a.sync(0);
-        assert!(!a.has("d/f") && !a.has(".puente/partial") && !a.has(".puente/history"), "step {step}");
+        assert!(!holds_beneath(&a.root, b"bytes"), "step {step}");
         assert_eq!((b.read("d/f"), own_commits(a)), ("bytes".to_owned(), 1), "step {step}");
         a.run(&["get", "d"]).ok();
         killed
@@ -62,7 +69,7 @@ fn a_restored_replica_drops_nothing_on_an_answer_from_its_lost_life() {
 
 #[test]
 fn many_exceptions_travel_once_and_not_with_each_edit() {
-    let names = Vec::from_iter((0..400).map(|n: u32| blake3::hash(&n.to_le_bytes()).to_string()));
+    let names = Vec::from_iter((0..400).map(|n: u32| format!("many/{}", blake3::hash(&n.to_le_bytes()))));
     let files = Vec::from_iter(names.iter().map(|name| (name.as_str(), "text")));
     let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &files);
     let c = pair.third();

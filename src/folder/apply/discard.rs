@@ -13,10 +13,15 @@ use crate::folder::history::Occasion;
 use crate::folder::{Cause, Problem, Work, sys};
 use crate::store::View;
 
+/// Marks a batch whose slots are emptied once it is recorded.
+pub fn occasion() -> Occasion {
+    Occasion::command("drop")
+}
+
 impl Work<'_> {
     /// Removes the files at `paths` for good, and pins them as dropped. Returns those that stay.
     pub fn discard<'p>(&self, paths: impl Iterator<Item = &'p RelPath>) -> Result<Vec<Problem>> {
-        let (view, occasion) = (self.folder.store.view()?, Occasion::command("drop"));
+        let (view, occasion) = (self.folder.store.view()?, occasion());
         let mut mounts: BTreeMap<RelPath, BTreeMap<RelPath, Vec<Name>>> = BTreeMap::new();
         let mut dirs: BTreeMap<RelPath, Vec<Name>> = BTreeMap::new();
         paths.filter_map(RelPath::split).for_each(|(dir, name)| dirs.entry(dir).or_default().push(name));

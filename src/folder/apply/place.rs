@@ -50,7 +50,7 @@ impl FlushedBatch {
     /// Carries out a committed plan, or when `recovering`, finds out how much of it was.
     pub fn settle(self, work: &Work<'_>, recovering: bool, placed: &mut Placed) -> Result<()> {
         let failed = || "record the changes to the folder";
-        let discarded = work.folder.store.write(Durability::Now, |txn, state| {
+        work.folder.store.write(Durability::Now, |txn, state| {
             let mut plan = SequenceReader::open(&self.dir, PLAN).doing(failed)?;
             let occasion: Occasion = plan.header().doing(failed)?;
             let mut log = start_log(&self.dir, &occasion).doing(failed)?;
@@ -86,11 +86,8 @@ impl FlushedBatch {
             let batch = self.dir.open_file(b".").doing(failed)?;
             placer.unflushed.flush(&work.folder.root, &[&log, &batch]).doing(failed)?;
             state.placing.retain(|id| *id != self.id);
-            placer.discarded.iter().try_for_each(|(path, _)| pins::set(txn, path, Some(Pin::Dropped)))?;
-            Ok(placer.discarded)
+            placer.discarded.iter().try_for_each(|path| pins::set(txn, path, Some(Pin::Dropped)))
         })?;
-        // Until now, a full slot was the sign that its file had been moved. One that stays is cleared up below.
-        discarded.iter().for_each(|(_, slot)| drop(self.dir.remove_file(&slot_name(*slot))));
         tidy::close(work, &self.id).doing(|| "move displaced files to history")
     }
 }
@@ -104,8 +101,7 @@ struct Placer<'a> {
     events: Vec<Event>,
     /// Directories whose records have yet to follow them.
     renamed: Vec<Renamed>,
-    /// Files that are to go for good, with their slots.
-    discarded: Vec<(RelPath, u32)>,
+    discarded: Vec<RelPath>,
     stamps: Stamps,
     /// The directory that the last move came from.
     source: Option<(RelPath, Dir)>,
@@ -221,16 +217,19 @@ impl Placer<'_> {
         }
     }
 
-    /// Nothing is logged, since nothing can be restored.
+    /// What is not logged does not go to history. A file that may have been edited is logged all the same.
     fn discard(&mut self, subject: &mut Subject<'_>, slot: u32) -> Result<bool, Snag> {
-        let logged = self.events.len();
-        let taken = self.swap(subject, None, slot, None);
-        self.events.truncate(logged);
-        if matches!(taken, Ok(true)) {
-            subject.record.main = None;
-            self.discarded.push((subject.site.path.join(&subject.name), slot));
+        let (logged, old) = (self.events.len(), subject.record.main.as_ref().map(|shown| shown.print));
+        if !self.swap(subject, None, slot, None)? {
+            return Ok(false);
         }
-        taken
+        let moved = self.swapper.batch.dir.stat(&slot_name(slot)).ok();
+        if old.zip(moved).is_some_and(|(old, moved)| old.survived_rename(&moved.print)) {
+            self.events.truncate(logged);
+        }
+        subject.record.main = None;
+        self.discarded.push(subject.site.path.join(&subject.name));
+        Ok(true)
     }
 
     /// Records and logs that a place now shows `new`, or nothing.

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::io;
 
 use super::batch::{FlushedBatch, PLAN};
+use super::discard;
 use super::place::Placed;
 use super::swap::is_an_answer;
 use crate::Result;
@@ -50,9 +51,10 @@ pub fn close(work: &Work<'_>, id: &BatchId) -> io::Result<()> {
     let folder = work.folder;
     let (stage, name) = (folder.area(&id.mount, Area::Stage)?, batch_name(id.number));
     let batch = stage.child(&name)?;
-    let (mut kept, mut logged) = (HashSet::new(), false);
+    let (mut kept, mut logged, mut discards) = (HashSet::new(), false, false);
     if batch.find(LOG)?.is_some() {
         let read = Log::open(&batch).and_then(|mut log| {
+            discards = log.occasion.peer == discard::occasion().peer;
             log.try_for_each(|events| {
                 let events = events?.1;
                 logged |= !events.is_empty();
@@ -66,8 +68,8 @@ pub fn close(work: &Work<'_>, id: &BatchId) -> io::Result<()> {
         }
     }
     for leftover in batch.names()?.iter().filter(|&name| name != LOG && !kept.contains(name)) {
-        if leftover == PLAN {
-            batch.remove_file(PLAN)?
+        if leftover == PLAN || discards {
+            batch.remove_file(leftover)?
         } else {
             salvage(folder, &id.mount, &batch, leftover)?
         }
