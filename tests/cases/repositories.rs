@@ -249,3 +249,18 @@ fn pruning_spreads_unless_unseen_work_may_rest_on_what_was_pruned() {
         assert_eq!(git(a, "cat-file --batch-all-objects --batch-check").contains(&dropped), builds_on_it);
     }
 }
+
+#[test]
+fn packing_on_one_side_or_both_conflicts_with_no_commit() {
+    let pair @ Pair { a, b, .. } = &with_repository();
+    git(a, "gc");
+    let new = commit(b, "new");
+    pair.sync().ok();
+    pair.assert_in_sync();
+    assert_eq!(git(a, "for-each-ref --format=%(objectname)"), new);
+
+    git(a, "gc");
+    git(b, "-c pack.compression=0 repack -adF");
+    pair.sync().ok();
+    [a, b].iter().for_each(|folder| assert_sound(folder, "w", &[&new]));
+}

@@ -124,7 +124,7 @@ impl Work<'_> {
                     counts: placed.counts,
                     problems: most_telling(problems),
                     notices: placed.notices,
-                    scan_again: false,
+                    scan_again: errands.wrote,
                 }));
             }
             let directories = std::mem::take(&mut needs.directories);

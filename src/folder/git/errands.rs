@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Order;
+use super::refs::Refs;
 use crate::Result;
 use crate::dag::RelPath;
 use crate::folder::select::Selection;
@@ -13,7 +14,10 @@ use crate::folder::{Notice, Work};
 pub struct Errands {
     rescued: BTreeSet<RelPath>,
     changed: BTreeSet<RelPath>,
+    settled: BTreeSet<RelPath>,
     pinned: BTreeSet<RelPath>,
+    /// Whether the peer has something to hear of.
+    pub wrote: bool,
 }
 
 impl Errands {
@@ -31,11 +35,16 @@ impl Errands {
         for repository in order.pruning().filter(|&it| !ending && self.rescued.insert(it.clone())) {
             wrote |= work.rescue_objects(selection, repository)?;
         }
-        for repository in self.changed.iter().filter(|&it| ending && self.pinned.insert(it.clone())) {
+        for repository in self.changed.iter().filter(|&it| ending && self.settled.insert(it.clone())) {
+            wrote |= Refs { work, view: &work.folder.store.view()?, repository }.settle_packed()?;
+        }
+        let is_last = ending && !wrote;
+        for repository in self.changed.iter().filter(|&it| is_last && self.pinned.insert(it.clone())) {
             let notice = work.pin_commits(repository)?;
             wrote |= notice.is_some();
             notices.extend(notice);
         }
+        self.wrote |= wrote;
         Ok(wrote)
     }
 }

@@ -6,10 +6,10 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::layout::Locator;
+use super::layout::{Inside, Locator};
 use crate::causal::Dot;
 use crate::dag::{Name, RelPath};
-use crate::folder::record::Record;
+use crate::folder::record::{Record, Shown};
 use crate::folder::sys::{self, Dir};
 use crate::ledger::Register;
 
@@ -18,8 +18,13 @@ const EXTENDED: u16 = 0x4000;
 /// In an entry's flags: the length of its path, or this if it is longer.
 const PATH_LENGTH: u16 = 0xfff;
 
-/// Gives a gist to an index that `dot` has just written. `before` is its register from before that.
-pub fn note_index(
+/// Git makes these afresh from the rest of a repository, or at each fetch, so one version is as good as another.
+const DERIVED: [&[u8]; 4] =
+    [b"FETCH_HEAD", b"info/refs", b"objects/info/commit-graph", b"objects/info/packs"];
+
+/// Gives a gist to an index or a derived file that `dot` has just written. `before` is its register from
+/// before that.
+pub fn note_gist(
     root: &Dir,
     (dir, name): (&RelPath, &Name),
     [old, new]: [&Record; 2],
@@ -27,19 +32,22 @@ pub fn note_index(
     register: &mut Register,
     dot: Dot,
 ) {
-    let Some(shown) = new.main.as_ref().filter(|_| name.as_bytes() == b"index") else { return };
-    let is_index = || Locator::default().on_disk(root, dir, name).is_some_and(|it| it.own_path() == b"index");
-    let read = || {
-        let mut file = BufReader::new(root.descend(dir).and_then(|dir| dir.open_file(b"index")).ok()?);
-        let sum = [20, 32].into_iter().find_map(|id_len| meaning(&mut file, shown.print.size, id_len).ok());
-        sum.filter(|_| sys::stat(file.get_ref()).is_ok_and(|stat| stat.print == shown.print))
+    let could_be = name.as_bytes() == b"index" || DERIVED.iter().any(|path| path.ends_with(name.as_bytes()));
+    let is_written = |shown: &&Shown| register.writes().any(|write| write == (shown.value(), dot));
+    let Some(shown) = new.main.as_ref().filter(|_| could_be).filter(is_written) else { return };
+    let sum = match Locator::default().on_disk(root, dir, name).as_ref().map(Inside::own_path) {
+        Some(b"index") => read_index(root, dir, shown),
+        path => path.filter(|path| DERIVED.contains(path)).map(|_| 0),
     };
-    if register.writes().any(|write| write == (shown.value(), dot))
-        && is_index()
-        && let Some(sum) = read()
-    {
+    if let Some(sum) = sum {
         register.write_gist(dot, shown.value(), sum, old.value().and_then(|old| before.gist_of(old)));
     }
+}
+
+fn read_index(root: &Dir, dir: &RelPath, shown: &Shown) -> Option<u64> {
+    let mut file = BufReader::new(root.descend(dir).and_then(|dir| dir.open_file(b"index")).ok()?);
+    let sum = [20, 32].into_iter().find_map(|id_len| meaning(&mut file, shown.print.size, id_len).ok());
+    sum.filter(|_| sys::stat(file.get_ref()).is_ok_and(|stat| stat.print == shown.print))
 }
 
 /// Sums up the paths, modes, ids and flags. It fails if the ids are not `id_len` bytes long.

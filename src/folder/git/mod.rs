@@ -8,10 +8,11 @@ mod locks;
 mod order;
 mod packs;
 mod pins;
+mod refs;
 mod rescue;
 
 pub use errands::Errands;
-pub use index::note_index;
+pub use index::note_gist;
 pub use layout::{Inside, Locator, Part, is_transient};
 pub use locks::Locks;
 pub use order::Order;

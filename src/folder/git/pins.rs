@@ -3,16 +3,17 @@
 //! They are synced like any ref. A name holds the start of its id, so no two replicas disagree on one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::layout::{Inside, PINS};
+use super::layout::PINS;
+use super::refs::{Refs, loose_ref};
 use crate::Result;
 use crate::causal::{Commit, Dot};
-use crate::dag::{RelPath, digest_bytes, printable};
+use crate::dag::{RelPath, printable};
 use crate::error::Doing;
 use crate::folder::apply::partial_name;
-use crate::folder::conflict::{Conflict, Variant, conflicts};
+use crate::folder::conflict::Variant;
 use crate::folder::edit::Edit;
 use crate::folder::spot::Area;
 use crate::folder::{Notice, Work, sys};
@@ -22,6 +23,8 @@ use crate::store::View;
 /// The most of a ref's name that goes into a pin's.
 const LONGEST_STEM: usize = 150;
 
+/// An id in SHA-256, and its newline.
+const LONGEST_LOOSE: u64 = 65;
 /// How many pins a notice names.
 const NAMED: usize = 6;
 
@@ -50,51 +53,18 @@ impl Tip {
     }
 }
 
-/// Reads the refs of one repository.
-struct Refs<'a> {
-    work: &'a Work<'a>,
-    view: &'a View,
-    repository: &'a RelPath,
-}
-
 impl Refs<'_> {
-    fn path(&self, inside: &[u8]) -> RelPath {
-        self.repository.concat(&RelPath::parse(inside).unwrap_or_default())
-    }
-
-    fn versions(&self, inside: &[u8]) -> Result<Vec<Variant>> {
-        let path = self.path(inside);
-        Ok(Conflict::at(self.view, path.clone(), &self.view.tree().entry(&path)?)?.variants)
-    }
-
-    /// Nothing if the version is no file, or is not here.
-    fn lines(&self, variant: &Variant) -> impl Iterator<Item = Vec<u8>> + use<> {
-        let file = variant.shown_at.as_ref().and_then(|spot| self.work.folder.open_spot(spot).ok());
-        file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(io::Result::ok))
-    }
-
     fn loose(&self, name: &[u8], variant: &Variant) -> Option<Tip> {
-        variant.version.value.content().filter(|content| content.size <= 66)?;
+        variant.version.value.content().filter(|content| content.size <= LONGEST_LOOSE)?;
         Tip::new(name, self.lines(variant).next()?.trim_ascii(), variant.commits.first()?)
-    }
-
-    fn packed(&self, variant: &Variant) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> + use<> {
-        self.lines(variant).filter_map(|line| {
-            let (id, name) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
-            Some((name[1..].to_vec(), id.to_vec())).filter(|(name, _)| name.starts_with(b"refs/"))
-        })
     }
 
     /// The tips that git cannot see on every replica, and the names of the pins that are packed.
     fn disputed(&self) -> Result<(Vec<Tip>, BTreeSet<Vec<u8>>)> {
         let (mut tips, mut pinned, mut contested) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
-        for conflict in conflicts(self.view, self.repository)? {
-            let path = conflict.path.strip_prefix(self.repository).unwrap_or_default().to_bytes();
-            let inside = Inside { repository: self.repository.clone(), path };
-            if inside.own_path().starts_with(b"refs/") || inside.own_path() == b"HEAD" {
-                tips.extend(conflict.variants.iter().filter_map(|variant| self.loose(&inside.path, variant)));
-                contested.insert(inside.path);
-            }
+        for (name, conflict) in self.contested()? {
+            tips.extend(conflict.variants.iter().filter_map(|variant| self.loose(&name, variant)));
+            contested.insert(name);
         }
         let lists = self.versions(b"packed-refs")?;
         // Only if the list is in conflict itself is it held in memory.
@@ -153,9 +123,10 @@ impl Work<'_> {
         let directory = view.tree().entry(&refs.path(b"refs"))?.register.version(&Value::Directory);
         let (mode, mtime) = (directory.mode & 0o666, sys::now());
         for tip in tips {
-            let (pin, text) = (tip.pin(), format!("{}\n", tip.id));
+            let (pin, (bytes, content)) = (tip.pin(), loose_ref(tip.id.as_bytes()));
             if pinned.insert(pin.clone()) && !view.tree().entry(&refs.path(&pin))?.is_live() {
-                let value = Value::File(self.lay_ready(text.as_bytes()).doing(|| "keep a commit in reach")?);
+                self.lay_ready(&bytes, content).doing(|| "keep a commit in reach")?;
+                let value = Value::File(content);
                 edits.push(Edit::new(refs.path(&pin), Version { value, mode, mtime }, None));
                 names.push(printable(&pin));
             }
@@ -173,13 +144,9 @@ impl Work<'_> {
         Ok(Some(Notice::Pinned { repository: repository.clone(), refs: names }))
     }
 
-    fn lay_ready(&self, bytes: &[u8]) -> io::Result<Content> {
-        let content = Content { hash: digest_bytes(bytes).id, size: bytes.len() as u64 };
+    fn lay_ready(&self, bytes: &[u8], content: Content) -> io::Result<()> {
         let area = self.folder.ensure_area(&RelPath::ROOT, Area::Partial)?;
         let file = area.open_for_update(&partial_name(content.hash))?;
-        file.write_all_at(bytes, 0)
-            .and_then(|()| file.sync_all())
-            .and_then(|()| area.sync())
-            .map(|()| content)
+        file.write_all_at(bytes, 0).and_then(|()| file.sync_all()).and_then(|()| area.sync())
     }
 }

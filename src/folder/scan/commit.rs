@@ -209,7 +209,7 @@ impl<'a> Committer<'a> {
             let mut record = write_changes(entry, commit.dot, &old, new);
             let (root, replicated, register) =
                 (&self.work.folder.root, self.work.rules.attributes, &mut entry.register);
-            git::note_index(root, (dir, name), [&old, &record], &before, register, commit.dot);
+            git::note_gist(root, (dir, name), [&old, &record], &before, register, commit.dot);
             if !attributes::note(replicated, root, (dir, name), &old, &mut record, register, commit.dot) {
                 self.notices.push(Notice::AttributesTooLarge(dir.join(name)));
             }

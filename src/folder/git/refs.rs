@@ -1,0 +1,89 @@
+//! Reading every version of a repository's refs, and ending the conflicts that only packing has caused.
+
+use std::io::{self, BufRead, BufReader};
+
+use super::layout::Inside;
+use crate::Result;
+use crate::dag::{RelPath, digest_bytes};
+use crate::folder::Work;
+use crate::folder::conflict::{Conflict, Variant, conflicts};
+use crate::folder::edit::{Edit, Superseded};
+use crate::ledger::{Content, Value};
+use crate::store::View;
+
+pub struct Refs<'a> {
+    pub work: &'a Work<'a>,
+    pub view: &'a View,
+    pub repository: &'a RelPath,
+}
+
+/// The bytes of a loose ref, and their name.
+pub fn loose_ref(id: &[u8]) -> (Vec<u8>, Content) {
+    let bytes = [id, b"\n"].concat();
+    let content = Content { hash: digest_bytes(&bytes).id, size: bytes.len() as u64 };
+    (bytes, content)
+}
+
+impl Refs<'_> {
+    pub fn path(&self, inside: &[u8]) -> RelPath {
+        self.repository.concat(&RelPath::parse(inside).unwrap_or_default())
+    }
+
+    pub fn versions(&self, inside: &[u8]) -> Result<Vec<Variant>> {
+        let path = self.path(inside);
+        Ok(Conflict::at(self.view, path.clone(), &self.view.tree().entry(&path)?)?.variants)
+    }
+
+    /// The refs that are in conflict, by name.
+    pub fn contested(&self) -> Result<Vec<(Vec<u8>, Conflict)>> {
+        let named = |conflict: Conflict| {
+            let path = conflict.path.strip_prefix(self.repository)?.to_bytes();
+            let inside = Inside { repository: self.repository.clone(), path };
+            (inside.own_path().starts_with(b"refs/") || inside.own_path() == b"HEAD")
+                .then_some((inside.path, conflict))
+        };
+        Ok(conflicts(self.view, self.repository)?.into_iter().filter_map(named).collect())
+    }
+
+    /// Nothing if the version is no file, or is not here.
+    pub fn lines(&self, variant: &Variant) -> impl Iterator<Item = Vec<u8>> + use<> {
+        let file = variant.shown_at.as_ref().and_then(|spot| self.work.folder.open_spot(spot).ok());
+        file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(io::Result::ok))
+    }
+
+    /// The names and ids in a version of `packed-refs`.
+    pub fn packed(&self, variant: &Variant) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> + use<> {
+        self.lines(variant).filter_map(|line| {
+            let (id, name) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
+            Some((name[1..].to_vec(), id.to_vec())).filter(|(name, _)| name.starts_with(b"refs/"))
+        })
+    }
+
+    /// A ref that was packed on one side looks deleted. If the other side has moved it on from the very id
+    /// that was packed, that move is all that happened. Returns whether there was such a ref.
+    pub fn settle_packed(&self) -> Result<bool> {
+        let (contested, lists) = (self.contested()?, self.versions(b"packed-refs")?);
+        let ([list], false) = (&lists[..], contested.is_empty()) else { return Ok(false) };
+        let mut edits = Vec::new();
+        for (name, id) in self.packed(list) {
+            let Some((_, Conflict { path, variants, .. })) =
+                contested.iter().find(|(other, _)| *other == name)
+            else {
+                continue;
+            };
+            let mut live = variants.iter().filter(|variant| variant.version.value != Value::Tombstone);
+            if let (Some(moved), None) = (live.next(), live.next())
+                && variants.iter().all(|variant| variant.shown_at.is_some())
+                && self.view.tree().entry(path)?.register.past(&Value::File(loose_ref(&id).1)).is_some()
+            {
+                let also = Superseded { copies: true, ..Superseded::default() };
+                edits.push(Edit { also, ..Edit::new(path.clone(), moved.version.clone(), None) });
+            }
+        }
+        if edits.is_empty() {
+            Ok(false)
+        } else {
+            self.work.write_edits(self.view, edits.iter(), &[]).map(|()| true)
+        }
+    }
+}
