@@ -56,7 +56,7 @@ impl<'a> Desk<'a> {
     }
 
     /// Writes each version, and what each other one has in common with those before it. That is empty
-    /// where no ancestor is at hand.
+    /// where no one ancestor is at hand.
     pub fn lay_out(&self, work: &Work<'_>) -> Result<(), Failure> {
         let ((conflict, entry), view) = (self.conflict(work)?, work.folder.store.view()?);
         let inputs = Inputs::new(work.folder, &view, std::slice::from_ref(self.path));
@@ -67,8 +67,13 @@ impl<'a> Desk<'a> {
             fs::write(self.file("ours"), &sides[0].bytes)?;
             let mut past = sides[0].past.clone();
             for (step, side) in (1..).zip(&sides[1..]) {
-                let base = past.base(&side.past, |early, late| inputs.leads_to(early, late)).ok();
-                let base = base.and_then(|version| inputs.ancestor(self.path, version));
+                let ancestor = |version| inputs.ancestor(self.path, version);
+                let bases = past.bases(
+                    &side.past,
+                    |early, late| inputs.leads_to(early, late),
+                    |it| ancestor(it).is_some(),
+                );
+                let base = bases.ok().filter(|all| all.len() == 1).and_then(|all| ancestor(*all.first()?));
                 fs::write(self.file(format!("base-{step}")), base.unwrap_or_default())?;
                 fs::write(self.file(format!("theirs-{step}")), &side.bytes)?;
                 past = past.join(side.past.clone());

@@ -19,7 +19,7 @@ use crate::dag::cbor::cbor_struct;
 
 /// About one for each replica that ever edited the file. With more, its ancestry starts afresh.
 const MAX_STRANDS: usize = 32;
-/// Besides the tips, this many of the latest ancestors are named, and this many of the latest merges.
+/// Besides the tips and their fork, this many of the latest ancestors are named, and this many of the latest merges.
 const RECENT: usize = 2;
 
 /// Made from a strand's first write.
@@ -65,7 +65,7 @@ impl Ancestry {
         let strands = self.other_tips.len() + usize::from(self.strand.is_some());
         let sound = (1..=MAX_STRANDS).contains(&strands)
             && self.strand.is_none_or(|own| !self.other_tips.contains_key(&own))
-            && self.named.len() <= strands + 2 * RECENT
+            && self.named.len() <= strands + 2 * RECENT + 1
             && self.named.iter().all(|named| named.counters.len() == strands);
         Invalid::unless(sound, "an ancestry is malformed")
     }
@@ -83,6 +83,10 @@ impl Ancestor {
     fn age(&self) -> u128 {
         self.clock.values().map(|&counter| u128::from(counter)).sum()
     }
+
+    fn precedes(&self, other: &Self) -> bool {
+        self.clock != other.clock && is_within(&self.clock, &other.clock)
+    }
 }
 
 fn is_within(clock: &Clock, outer: &Clock) -> bool {
@@ -93,11 +97,12 @@ fn first_of_strand(version: VersionId, dot: Dot) -> Strand {
     (version.0 ^ dot.stamp) as Strand
 }
 
-/// Why two versions have no one ancestor to be merged against.
+/// Why two versions have no ancestor to be merged against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoBase {
     Unrelated,
     Uncertain,
+    NotKept,
 }
 
 /// All the edits that went into one or more versions, with some of the versions along the way.
@@ -186,16 +191,27 @@ impl Past {
         let mut latest: Vec<&Ancestor> = self.known.iter().collect();
         latest.sort_by_key(|it| Reverse(it.age()));
         let latest = latest.iter().copied();
-        let tips = self.tips.iter().filter_map(|(strand, tip)| {
-            latest.clone().rfind(|it| it.clock.get(strand) == Some(&tip.counter))
-        });
+        let tips = self.tips.keys().filter_map(|&strand| self.tip(strand));
         let merges = latest.clone().filter(|it| it.merge).take(RECENT);
-        tips.chain(merges).chain(latest.clone().take(RECENT)).collect()
+        tips.chain(merges).chain(latest.clone().take(RECENT)).chain(self.fork()).collect()
     }
 
-    /// The version that holds exactly the edits that are in both. `leads_to` says whether one commit is
-    /// another or its ancestor, which the counters cannot once a replica has been cloned.
-    pub fn base(&self, other: &Self, leads_to: impl Fn(Dot, Dot) -> bool) -> Result<VersionId, NoBase> {
+    /// The ancestor that is the last edit on `strand`, or else the earliest known one that comes after it.
+    fn tip(&self, strand: Strand) -> Option<&Ancestor> {
+        let last = self.tips.get(&strand).map(|tip| &tip.counter);
+        self.known.iter().filter(|it| it.clock.get(&strand) == last).min_by_key(|it| it.age())
+    }
+
+    /// The latest ancestor of every edit that no other was made on top of.
+    fn fork(&self) -> Option<&Ancestor> {
+        let tips: Vec<_> = self.tips.keys().filter_map(|&strand| self.tip(strand)).collect();
+        let heads = || tips.iter().filter(|tip| !tips.iter().any(|other| tip.precedes(other)));
+        self.known.iter().filter(|it| heads().all(|head| it.precedes(head))).max_by_key(|it| it.age())
+    }
+
+    /// The edits that are in both. `leads_to` says whether one commit is another or its ancestor, which
+    /// the counters cannot once a replica has been cloned.
+    fn shared(&self, other: &Self, leads_to: impl Fn(Dot, Dot) -> bool) -> Result<Clock, NoBase> {
         let mut shared = Clock::new();
         for (&strand, &ours) in &self.tips {
             let Some(&theirs) = other.tips.get(&strand) else { continue };
@@ -204,20 +220,48 @@ impl Past {
             }
             shared.insert(strand, ours.counter.min(theirs.counter));
         }
-        if shared.is_empty() {
-            return Err(NoBase::Unrelated);
-        }
-        let common: Vec<_> =
+        if shared.is_empty() { Err(NoBase::Unrelated) } else { Ok(shared) }
+    }
+
+    /// The latest common ancestors that are `at_hand`. Nearly always there is one, with all the shared edits.
+    ///
+    /// Where merges have crossed there are several, and a merge is right if it is the same against each.
+    /// A shared edit that a base lacks looks like the same change on both sides. That misleads only if one
+    /// side has taken it back, so between them the bases must have each that a later edit was made on top of.
+    pub fn bases(
+        &self,
+        other: &Self,
+        leads_to: impl Fn(Dot, Dot) -> bool,
+        mut at_hand: impl FnMut(VersionId) -> bool,
+    ) -> Result<BTreeSet<VersionId>, NoBase> {
+        let shared = self.shared(other, leads_to)?;
+        let mut common: Vec<_> =
             self.known.union(&other.known).filter(|it| is_within(&it.clock, &shared)).collect();
-        let is_latest = |it: &&&Ancestor| {
-            !common.iter().any(|later| later.clock != it.clock && is_within(&it.clock, &later.clock))
+        common.sort_by_key(|it| Reverse(it.age()));
+        let mut latest: Vec<&Ancestor> = Vec::new();
+        for &ancestor in &common {
+            if !latest.iter().any(|later| ancestor.precedes(later)) && at_hand(ancestor.version) {
+                latest.push(ancestor);
+            }
+        }
+        let seen: Vec<_> = [self, other].into_iter().flat_map(|side| side.built_on(&shared)).collect();
+        let suffice = |bases: &[&Ancestor]| {
+            let has =
+                |(strand, last): &(Strand, u64)| bases.iter().any(|it| it.clock.get(strand) >= Some(last));
+            !bases.is_empty() && seen.iter().all(has)
         };
-        // Equal values with different dots are one version, so there may be several.
-        let latest: Vec<_> = common.iter().filter(is_latest).collect();
-        let whole =
-            shared.iter().all(|(strand, last)| latest.iter().any(|it| it.clock.get(strand) == Some(last)));
-        let version = latest.first().map(|it| it.version);
-        version.filter(|&one| whole && latest.iter().all(|it| it.version == one)).ok_or(NoBase::Uncertain)
+        if suffice(&latest) {
+            Ok(latest.iter().map(|it| it.version).collect())
+        } else {
+            Err(if suffice(&common) { NoBase::NotKept } else { NoBase::Uncertain })
+        }
+    }
+
+    /// The `shared` edits that one of the others was made on top of, each the last on its strand.
+    fn built_on(&self, shared: &Clock) -> Vec<(Strand, u64)> {
+        let own = self.tips.iter().filter(|(strand, tip)| shared.get(strand) != Some(&tip.counter));
+        let seen = own.filter_map(|(&strand, _)| self.tip(strand)).flat_map(|tip| &tip.clock);
+        seen.filter_map(|(strand, last)| Some((*strand, *last.min(shared.get(strand)?)))).collect()
     }
 }
 

@@ -40,12 +40,15 @@ fn text(lines: &[usize]) -> String {
 fn play<F: Fleet>(seed: u64) {
     let mut dice = Dice(seed);
     let (mut lines, is_rough) = (vec![0; 2 + dice.below(4)], dice.below(2) == 0);
+    // Merges can cross among four, and are then in doubt only if edits go on after they began.
+    let in_phases = lines.len() > 3 && !is_rough;
     // Two replicas that have no rule could not settle anything between them.
     let merges: Vec<_> = (0..lines.len()).map(|seat| seat > 0 || dice.below(2) == 0).collect();
     let mut fleet = F::new(&merges, &text(&lines));
-    for _ in 0..10 + dice.below(30) {
-        let seats @ [seat, _] = dice.pair(lines.len());
-        match dice.below(if is_rough { 4 } else { 3 }) {
+    for step in 0..10 + dice.below(30) {
+        let (seats @ [seat, _], act) = (dice.pair(lines.len()), dice.below(if is_rough { 4 } else { 3 }));
+        let act = if in_phases { usize::from(step < 8) } else { act };
+        match act {
             0 => _ = fleet.sync(seats),
             3 => fleet.mishap(seats, dice.below(60)),
             _ => (0..[1, 1, 2, 10][dice.below(4)]).for_each(|_| {

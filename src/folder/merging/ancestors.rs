@@ -41,12 +41,17 @@ impl Stock {
         Ok(rows.value(Table::Top, STOCK_KEY)?.unwrap_or_default())
     }
 
-    fn discard(&mut self, txn: &mut Txn<'_>, path: &RelPath, kept: &Kept) -> Result<()> {
-        self.bytes = self.bytes.saturating_sub(kept.bytes);
-        txn.remove(Table::Ancestors, &key(path, kept.version))
+    /// Removes the bytes of the versions in `list` that are not in `staying`.
+    fn discard(&mut self, txn: &mut Txn<'_>, path: &RelPath, list: &[Kept], staying: &[Kept]) -> Result<()> {
+        let mut settled: BTreeSet<_> = staying.iter().map(|kept| kept.version).collect();
+        list.iter().filter(|kept| settled.insert(kept.version)).try_for_each(|kept| {
+            self.bytes = self.bytes.saturating_sub(kept.bytes);
+            txn.remove(Table::Ancestors, &key(path, kept.version))
+        })
     }
 }
 
+/// One write of a version. A file that returns to an earlier content lists it again, and has its bytes once.
 #[derive(Clone, Copy, PartialEq)]
 struct Kept {
     version: VersionId,
@@ -148,7 +153,8 @@ impl Work<'_> {
             let mut stock = Stock { rules: 0, ..Stock::read(txn)? };
             for path in &paths {
                 if unwanted(path)? {
-                    kept_of(txn, path)?.iter().try_for_each(|kept| stock.discard(txn, path, kept))?;
+                    let list = kept_of(txn, path)?;
+                    stock.discard(txn, path, &list, &[])?;
                     txn.remove(Table::AncestorLists, path.sort_key())?;
                 }
             }
@@ -192,8 +198,8 @@ impl Keeper<'_> {
         for (value, dot) in entry.register.writes() {
             let Some(content) = value.content().filter(|content| content.size <= MAX_SIZE) else { continue };
             let version = value.id();
-            if let Some(known) = list.iter().position(|kept| kept.version == version) {
-                let kept = list.remove(known);
+            if let Some(&kept) = list.iter().find(|kept| kept.version == version) {
+                list.retain(|kept| (kept.version, kept.dot) != (version, dot));
                 list.push(Kept { dot, ..kept });
             } else if self.stock.bytes < self.budget || !list.is_empty() {
                 let record = self.finder.find(self.view, &dir, &name)?;
@@ -210,9 +216,8 @@ impl Keeper<'_> {
             }
         }
         let needed = self.needed(&list, &entry.register);
-        for kept in list.extract_if(.., |kept| !needed.contains(&kept.version)) {
-            self.stock.discard(txn, path, &kept)?;
-        }
+        self.stock.discard(txn, path, &list, &needed)?;
+        list.retain(|kept| needed.contains(kept));
         match list.is_empty() {
             _ if list == before => Ok(()),
             true => txn.remove(Table::AncestorLists, path.sort_key()),
@@ -221,18 +226,20 @@ impl Keeper<'_> {
     }
 
     /// The latest versions, the last that each member has heard of, and the ancestors of a standing conflict.
-    fn needed(&self, list: &[Kept], register: &Register) -> BTreeSet<VersionId> {
+    fn needed(&self, list: &[Kept], register: &Register) -> Vec<Kept> {
         let pasts: Vec<_> = register.values().filter_map(|value| register.past(value)).collect();
         let room = self.budget.saturating_sub(self.stock.bytes);
         if pasts.is_empty() {
-            return BTreeSet::new();
+            return Vec::new();
         }
         let latest = list.iter().rev().take(if room > self.budget / 2 { LATEST } else { 1 });
         let members = self.view.state.ledger.members.awaited(self.view.state.author.writer);
         let heard = members.filter(|_| room > 0).filter_map(|(_, member)| {
             list.iter().rfind(|kept| kept.dot.counter <= member.acknowledged.counter(kept.dot.writer))
         });
-        let bases = pasts.windows(2).filter_map(|pair| pair[0].base(&pair[1], |_, _| true).ok());
-        latest.chain(heard).map(|kept| kept.version).chain(bases).collect()
+        let find = |version| list.iter().find(|kept| kept.version == version);
+        let bases =
+            pasts.windows(2).flat_map(|pair| pair[0].bases(&pair[1], |_, _| true, |it| find(it).is_some()));
+        latest.chain(heard).chain(bases.flatten().filter_map(find)).copied().collect()
     }
 }

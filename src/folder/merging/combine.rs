@@ -19,35 +19,41 @@ pub fn value_of(bytes: &[u8]) -> Value {
 }
 
 /// Every replica that has these `sides` in this order takes the same steps. `leads_to` is as for
-/// [`Past::base`].
+/// [`Past::bases`].
 pub fn combine(
     sides: Vec<Side>,
     leads_to: impl Fn(Dot, Dot) -> bool,
     mut ancestor: impl FnMut(VersionId) -> Option<Bytes>,
     mut driver: impl FnMut(&[u8], [&[u8]; 2]) -> Result<Vec<u8>, Unmerged>,
 ) -> Result<Bytes, Unmerged> {
-    let mut at_hand: HashMap<_, _> =
-        sides.iter().map(|side| (value_of(&side.bytes).id(), side.bytes.clone())).collect();
+    let mut known: HashMap<_, _> =
+        sides.iter().map(|it| (value_of(&it.bytes).id(), Some(it.bytes.clone()))).collect();
     let mut rest = sides;
     let mut merged = rest.pop().ok_or(NoBase::Unrelated)?;
     while !rest.is_empty() {
-        // One that has no single ancestor with what is merged so far may have once more is.
-        let bases = rest
+        let mut at_hand = |version| known.entry(version).or_insert_with(|| ancestor(version)).is_some();
+        // One that has no base with what is merged so far may have once more is.
+        let found = rest
             .iter()
             .enumerate()
-            .map(|(index, side)| Ok((index, merged.past.base(&side.past, &leads_to)?)));
-        let (index, base) = bases.reduce(Result::or).unwrap_or(Err(NoBase::Unrelated))?;
-        let base = at_hand.get(&base).cloned().or_else(|| ancestor(base)).ok_or(Unmerged::NotKept)?;
-        let side = rest.remove(index);
-        let bytes = if merged.bytes == base || merged.bytes == side.bytes {
-            side.bytes
-        } else if side.bytes == base {
-            merged.bytes
-        } else {
-            driver(&base, [&merged.bytes, &side.bytes])?.into()
-        };
+            .map(|(index, side)| Ok((index, merged.past.bases(&side.past, &leads_to, &mut at_hand)?)));
+        let (index, bases) = found.reduce(Result::or).unwrap_or(Err(NoBase::Unrelated))?;
+        let (side, mut agreed) = (rest.remove(index), None);
+        for base in bases.iter().filter_map(|base| known.get(base)?.as_ref()) {
+            let bytes = if merged.bytes == base || merged.bytes == side.bytes {
+                side.bytes.clone()
+            } else if side.bytes == base {
+                merged.bytes.clone()
+            } else {
+                driver(base, [&merged.bytes, &side.bytes])?.into()
+            };
+            if *agreed.get_or_insert_with(|| bytes.clone()) != bytes {
+                return Err(Unmerged::Uncertain);
+            }
+        }
+        let bytes = agreed.ok_or(Unmerged::NotKept)?;
         let version = value_of(&bytes).id();
-        at_hand.insert(version, bytes.clone());
+        known.insert(version, Some(bytes.clone()));
         merged = Side { past: merged.past.merged(side.past, version), bytes };
     }
     Ok(merged.bytes)

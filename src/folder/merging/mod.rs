@@ -58,6 +58,7 @@ impl From<NoBase> for Unmerged {
         match no_base {
             NoBase::Unrelated => Self::Unrelated,
             NoBase::Uncertain => Self::Uncertain,
+            NoBase::NotKept => Self::NotKept,
         }
     }
 }
