@@ -66,6 +66,19 @@ fn deleting_a_directory_spares_the_files_in_it_that_were_synced_before_they_were
 }
 
 #[test]
+fn an_ignored_file_that_went_before_its_directory_leaves_nothing_pending() {
+    let pair @ Pair { a, b, .. } = &pair(&[("d/old.o", "1"), ("d/cache/x", "2")]);
+    ignore_locally(b, &["*.o", "cache"]);
+    b.remove("d/old.o");
+    b.remove("d/cache");
+    a.remove("d");
+    pair.sync().ok();
+    ignore_locally(b, &[]);
+    pair.sync().ok();
+    pair.assert_in_sync();
+}
+
+#[test]
 fn a_rule_protects_files_from_the_sync_that_brings_it() {
     let pair @ Pair { a, b, .. } = &pair(&[("edited.log", "1"), ("d/deleted.tmp", "2"), ("other", "3")]);
     for (path, text) in [("edited.log", "new"), ("created.log", "new"), ("other", "new")] {

@@ -182,7 +182,7 @@ impl Work<'_> {
         let root = view.state.ledger.root.as_ref();
         let mut unsettled =
             pending::survey(&view, selection, root, &Touched::new(touched), &mut |dir, item, steps| {
-                if item.effect(steps).is_some() {
+                if item.effect(steps).is_some() && !self.went_with_directory(dir, item) {
                     needs.note(dir, item, steps, setbacks);
                     needs.order.note(&self.folder.root, &view, dir, item, steps);
                     pending(dir, item);

@@ -4,12 +4,13 @@
 //! placed first and read by a scan, and only then is the rest planned.
 
 use std::collections::{BTreeSet, HashSet};
+use std::io::ErrorKind::{NotADirectory, NotFound};
 
 use super::needs::deleted_content;
 use super::{Applied, Passes};
 use crate::dag::{Name, RelPath};
 use crate::folder::history::Occasion;
-use crate::folder::pending::{self, Effect, Touched};
+use crate::folder::pending::{self, Effect, Item, Touched};
 use crate::folder::select::{Scope, Selection, pins};
 use crate::folder::supply::Supplier;
 use crate::folder::watch::Depth;
@@ -72,6 +73,14 @@ impl Work<'_> {
         total.notices.append(&mut scanned.notices);
         total.scan_again |= last_commit()? != before;
         Ok(true)
+    }
+
+    /// Whether a deleted name was ignored when an apply removed its directory. No scan comes by there, so
+    /// its record still shows it.
+    pub(super) fn went_with_directory(&self, dir: &RelPath, item: &Item) -> bool {
+        item.record.is_ignored()
+            && !item.entry.is_live()
+            && self.folder.root.descend(dir).is_err_and(|it| matches!(it.kind(), NotFound | NotADirectory))
     }
 
     /// The changes that wait for an ignore file.
