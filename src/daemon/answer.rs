@@ -67,16 +67,23 @@ impl Daemon {
     /// line, and is told why as in a session.
     fn attend(self: &Arc<Self>, served: &Served, caller: &Caller, stream: Stream, progress: &Progress) {
         let (began, is_welcome) = (Instant::now(), served.welcomes(caller));
-        let outcome =
-            match if is_welcome { line::consider(stream, self.run) } else { Ok(Opening::Session(stream)) } {
-                Ok(Opening::Line(line)) => return self.serve_line(served, caller, line, progress),
-                Ok(Opening::Session(stream)) => self.answer_session(served, caller, progress, stream),
-                Err(error) => Err(Error::Disconnected(error)),
-            };
+        let opening =
+            if is_welcome { self.hear_opening(stream, progress) } else { Ok(Opening::Session(stream)) };
+        let outcome = match opening {
+            Ok(Opening::Line(line)) => return self.serve_line(served, caller, line, progress),
+            Ok(Opening::Session(stream)) => self.answer_session(served, caller, progress, stream),
+            Err(error) => Err(error),
+        };
         served.hub.guest_left(caller.id, &outcome);
         if is_welcome || !self.watches() || !served.hub.was_refused(caller.id) {
             log(&caller.name, began, &outcome);
         }
+    }
+
+    fn hear_opening(&self, stream: Stream, progress: &Progress) -> Result<Opening> {
+        let (run, cut) = (self.run, stream.cut.clone());
+        let heard = progress.unless_cancelled(move || line::consider(stream, run));
+        heard.inspect_err(|_| cut())?.map_err(Error::Disconnected)
     }
 
     pub(super) fn answer_session(

@@ -12,7 +12,7 @@ use std::{io, thread};
 
 pub use access::Token;
 use bytes::Bytes;
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderName, HeaderValue, WWW_AUTHENTICATE};
 use hyper::server::conn::http1;
@@ -30,9 +30,10 @@ use crate::folder::Progress;
 
 /// Beyond this many connections, each new one is closed at once.
 const MAX_CONNECTIONS: usize = 128;
-/// For a request's head. No body is ever read, and each connection carries one request.
-const HEAD_PATIENCE: Duration = Duration::from_secs(5);
+/// For a request's head, and again for its body. Each connection carries one request.
+const READ_PATIENCE: Duration = Duration::from_secs(5);
 const MAX_HEAD: usize = 16 << 10;
+const MAX_BODY: usize = 1 << 20;
 /// For a whole connection. A sync that takes longer goes on without its caller.
 const PATIENCE: Duration = Duration::from_secs(600);
 /// One `POST /sync` runs and a few wait for their turn.
@@ -103,7 +104,7 @@ impl Site {
             async move { Ok::<_, Infallible>(site.respond(request).await) }
         });
         let mut server = http1::Builder::new();
-        server.timer(TokioTimer::new()).header_read_timeout(HEAD_PATIENCE).max_buf_size(MAX_HEAD);
+        server.timer(TokioTimer::new()).header_read_timeout(READ_PATIENCE).max_buf_size(MAX_HEAD);
         server.keep_alive(false).half_close(true);
         if let Err(error) = server.serve_connection(TokioIo::new(socket), respond).await {
             tracing::debug!("an HTTP request failed: {error}");
@@ -135,6 +136,11 @@ impl Site {
             let refusal =
                 refusal(StatusCode::UNAUTHORIZED, "send the token as `Authorization: Bearer TOKEN`");
             return with(refusal, WWW_AUTHENTICATE, "Bearer");
+        }
+        // A webhook sends a body. Closing with that unread would reset the connection, and lose the answer.
+        let body = Limited::new(request.into_body(), MAX_BODY).collect();
+        if !matches!(tokio::time::timeout(READ_PATIENCE, body).await, Ok(Ok(_))) {
+            return refusal(StatusCode::PAYLOAD_TOO_LARGE, "send no body, or at most 1 MiB within 5 s");
         }
         match self.syncs.try_acquire() {
             Ok(_place) => self.in_turn(&self.syncing, Daemon::sync_all).await,

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use super::notify::unescape;
@@ -10,8 +11,18 @@ use super::notify::unescape;
 /// The times change only in a page fault, so a process that has had none needs no second look.
 #[derive(Default)]
 pub struct InUse {
-    /// For each process: its counts of faults, and when it started.
-    seen: HashMap<u32, [u64; 3]>,
+    /// By the inode of each process's directory, since its id may pass to another.
+    seen: HashMap<u64, Process>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Process {
+    /// A thread of the kernel, which has no maps. A large machine has thousands.
+    Kernel,
+    User {
+        minor_faults: u64,
+        major_faults: u64,
+    },
 }
 
 impl InUse {
@@ -20,24 +31,32 @@ impl InUse {
     pub fn since_last_look(&mut self, dir: &Path) -> Vec<PathBuf> {
         let (before, mut files) = (std::mem::take(&mut self.seen), Vec::new());
         let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let ids = processes.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
-        for id in ids.filter(|&id| id != std::process::id()) {
-            let Some(faults) = faults(id) else { continue };
-            if before.get(&id) != Some(&faults) {
+        let ids = processes.filter_map(|it| Some((it.file_name().to_str()?.parse::<u32>().ok()?, it.ino())));
+        let own = std::process::id();
+        for (id, inode) in ids.filter(|&(id, _)| id != own) {
+            let known = before.get(&inode).copied();
+            let Some(process) = known.filter(|&it| it == Process::Kernel).or_else(|| read(id)) else {
+                continue;
+            };
+            if process != Process::Kernel && known != Some(process) {
                 files.extend(mapped(id).into_iter().chain(open(id)).filter(|file| file.starts_with(dir)));
             }
-            self.seen.insert(id, faults);
+            self.seen.insert(inode, process);
         }
         files
     }
 }
 
-fn faults(process: u32) -> Option<[u64; 3]> {
+fn read(process: u32) -> Option<Process> {
+    const PF_KTHREAD: u64 = 0x0020_0000;
     let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
     // The second field is the program's name in parentheses, which may hold anything.
     let fields: Vec<_> = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split(' ').collect();
-    let field = |number: usize| fields.get(number - 2)?.parse().ok();
-    Some([field(10)?, field(12)?, field(22)?])
+    let field = |number: usize| fields.get(number - 2)?.parse::<u64>().ok();
+    Some(match field(9)? & PF_KTHREAD {
+        0 => Process::User { minor_faults: field(10)?, major_faults: field(12)? },
+        _ => Process::Kernel,
+    })
 }
 
 fn mapped(process: u32) -> Vec<PathBuf> {
