@@ -116,7 +116,7 @@ fn is_database(file: &File, size: u64) -> io::Result<bool> {
     Ok(is_paged(size) && (Head::of(file, size)?.bytes == DATABASE || sys::is_locked(file, LOCK_BYTES)))
 }
 
-/// What a file that has just been read turns out to be.
+/// What a file that is being read turns out to be.
 #[derive(PartialEq, Eq)]
 pub enum Reading {
     Plain,
@@ -125,9 +125,10 @@ pub enum Reading {
     Waits(Cause),
 }
 
-/// A transaction that ends before this look changes the file, and one that has not ended is found by it.
+/// Call between reading `file` and checking its fingerprint. A transaction that ends before this look
+/// changes the file, and one that has not ended is found by it.
 /// `beside_journals` says that some name in the directory looks like a journal's.
-pub fn after_reading(
+pub fn classify(
     dir: &Dir,
     name: &[u8],
     file: &File,

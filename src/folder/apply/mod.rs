@@ -74,6 +74,7 @@ pub struct Applied {
     pub problems: Vec<Problem>,
     pub notices: Vec<Notice>,
     /// Whether ignore rules have arrived that may have let more files in, or conflicts that can be merged.
+    /// It is also set if the apply has written to the ledger, so that the peer hears of that.
     pub scan_again: bool,
 }
 

@@ -76,7 +76,8 @@ impl Refs<'_> {
                 let mut disputed =
                     contested.contains(&name) || rivals.iter().any(|it| it.get(&name) != Some(&id));
                 // One side packed its commit, and the other's loose ref now hides it with no conflict.
-                for variant in if loose.contains(&name) { self.versions(&name)? } else { Vec::new() } {
+                let is_hidden = loose.contains(&name) && !self.has_moved_from(&name, &id)?;
+                for variant in if is_hidden { self.versions(&name)? } else { Vec::new() } {
                     if variant.commits.iter().all(|it| are_concurrent(self.view, it.dot, written.dot))
                         && let Some(tip) = self.loose(&name, &variant).filter(|tip| tip.id.as_bytes() != id)
                     {

@@ -59,6 +59,12 @@ impl Refs<'_> {
         })
     }
 
+    /// Whether the loose ref `name` is known to have held `id` on its way.
+    pub fn has_moved_from(&self, name: &[u8], id: &[u8]) -> Result<bool> {
+        let register = self.view.tree().entry(&self.path(name))?.register;
+        Ok(register.past(&Value::File(loose_ref(id).1)).is_some())
+    }
+
     /// A ref that was packed on one side looks deleted. If the other side has moved it on from the very id
     /// that was packed, that move is all that happened. Returns whether there was such a ref.
     pub fn settle_packed(&self) -> Result<bool> {
@@ -74,7 +80,7 @@ impl Refs<'_> {
             let mut live = variants.iter().filter(|variant| variant.version.value != Value::Tombstone);
             if let (Some(moved), None) = (live.next(), live.next())
                 && variants.iter().all(|variant| variant.shown_at.is_some())
-                && self.view.tree().entry(path)?.register.past(&Value::File(loose_ref(&id).1)).is_some()
+                && self.has_moved_from(&name, &id)?
             {
                 let also = Superseded { copies: true, ..Superseded::default() };
                 edits.push(Edit { also, ..Edit::new(path.clone(), moved.version.clone(), None) });

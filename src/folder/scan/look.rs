@@ -103,10 +103,17 @@ impl Reader<'_> {
             return Ok(Found::Present(Shown::new(Version::bare(value), stat.print, true)));
         }
         let file = self.dir.open_file(name)?;
+        // A database can be in use for months, and each scan would read it for nothing.
+        if stat.print.size > LARGE_FILE
+            && let Reading::Waits(cause) =
+                database::classify(self.dir, name, &file, stat.print.size, self.journals)?
+        {
+            return Ok(Found::Unreadable(cause));
+        }
         for _ in 0..ATTEMPTS {
             let (size, began) = (stat.print.size, sys::now());
             let read = digest(&file, size, &|bytes| self.progress.advance(0, bytes));
-            let reading = database::after_reading(self.dir, name, &file, size, self.journals)?;
+            let reading = database::classify(self.dir, name, &file, size, self.journals)?;
             if let Reading::Waits(cause) = reading {
                 return Ok(Found::Unreadable(cause));
             }
