@@ -52,10 +52,10 @@ pub struct Args {
     #[arg(long, value_name = "COMMAND", group = "how", conflicts_with_all = CHOICES)]
     tool: Option<Option<OsString>>,
     /// The step before --tool
-    #[arg(long, hide = true, group = "how")]
+    #[arg(long, hide = true)]
     lay_out: Option<u64>,
     /// The step after it
-    #[arg(long, hide = true, group = "how")]
+    #[arg(long, hide = true)]
     take_up: Option<u64>,
     /// Print one JSON document
     #[arg(long)]
@@ -94,7 +94,8 @@ impl Args {
             return Err(Failure::new("--tool takes one file at a time").into());
         };
         let step = |flag: &str, args: Self| {
-            let words = ["puente", "resolve", flag, &number.to_string()].map(OsString::from).into_iter();
+            let words =
+                ["puente", "resolve", "--merge", flag, &number.to_string()].map(OsString::from).into_iter();
             let words = words.chain(self.json.then(|| "--json".into())).chain(["--".into(), path.into()]);
             let outcome = Self { paths: self.paths.clone(), json: self.json, ..args }.run(context);
             context.conclude(outcome, &context.start, &words.collect::<Vec<_>>())

@@ -73,7 +73,12 @@ impl<'a> Desk<'a> {
                     |early, late| inputs.leads_to(early, late),
                     |it| ancestor(it).is_some(),
                 );
-                let base = bases.ok().filter(|all| all.len() == 1).and_then(|all| ancestor(*all.first()?));
+                let base = bases
+                    .ok()
+                    .and_then(|all| {
+                        Some(all.first()?.version).filter(|&one| all.iter().all(|it| it.version == one))
+                    })
+                    .and_then(ancestor);
                 fs::write(self.file(format!("base-{step}")), base.unwrap_or_default())?;
                 fs::write(self.file(format!("theirs-{step}")), &side.bytes)?;
                 past = past.join(side.past.clone());

@@ -72,9 +72,9 @@ impl Ancestry {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Ancestor {
+pub struct Ancestor {
     clock: Clock,
-    version: VersionId,
+    pub version: VersionId,
     merge: bool,
 }
 
@@ -147,17 +147,15 @@ impl Past {
         past
     }
 
-    /// As much as this tells of the past of `version`, if that is an ancestor that it names.
-    fn back_to(&self, version: VersionId) -> Option<Self> {
-        let Ancestor { clock, .. } =
-            self.known.iter().filter(|it| it.version == version).max_by_key(|it| it.age())?;
+    /// As much as this tells of the past of one of its ancestors.
+    pub fn back_to(&self, Ancestor { clock, .. }: &Ancestor) -> Self {
         // No commit has the stamp that is made up here, so among forks this tip is never vouched for.
         let earlier =
             |tip: Dot, counter| if counter == tip.counter { tip } else { Dot { counter, stamp: 0, ..tip } };
         let tips =
             self.tips.iter().filter_map(|(strand, &tip)| Some((*strand, earlier(tip, *clock.get(strand)?))));
         let known = self.known.iter().filter(|it| is_within(&it.clock, clock)).cloned();
-        Some(Self { tips: tips.collect(), known: known.collect() })
+        Self { tips: tips.collect(), known: known.collect() }
     }
 
     /// The strand that an edit with `dot` continues. It must be its writer's, and no version that stays
@@ -233,7 +231,7 @@ impl Past {
         other: &Self,
         leads_to: impl Fn(Dot, Dot) -> bool,
         mut at_hand: impl FnMut(VersionId) -> bool,
-    ) -> Result<BTreeSet<VersionId>, NoBase> {
+    ) -> Result<Vec<Ancestor>, NoBase> {
         let shared = self.shared(other, leads_to)?;
         let mut common: Vec<_> =
             self.known.union(&other.known).filter(|it| is_within(&it.clock, &shared)).collect();
@@ -251,7 +249,7 @@ impl Past {
             !bases.is_empty() && seen.iter().all(has)
         };
         if suffice(&latest) {
-            Ok(latest.iter().map(|it| it.version).collect())
+            Ok(latest.into_iter().cloned().collect())
         } else {
             Err(if suffice(&common) { NoBase::NotKept } else { NoBase::Uncertain })
         }
@@ -278,7 +276,12 @@ impl Register {
     /// The past of a file that this holds, or that it has lately superseded.
     pub fn past(&self, value: &Value) -> Option<Past> {
         let held = self.pasts(|held| held == value).reduce(Past::join);
-        held.or_else(|| self.pasts(|_| true).find_map(|later| later.back_to(value.id())))
+        let before = |later: Past| {
+            let version = value.id();
+            let named = later.known.iter().filter(|it| it.version == version).max_by_key(|it| it.age());
+            named.map(|ancestor| later.back_to(ancestor))
+        };
+        held.or_else(|| self.pasts(|_| true).find_map(before))
     }
 
     /// Whether a driver made `value`.

@@ -17,7 +17,7 @@ mod tree;
 mod value;
 mod write;
 
-pub use ancestry::{Ancestry, Making, NoBase, Past};
+pub use ancestry::{Ancestor, Ancestry, Making, NoBase, Past};
 pub use attribute::{Attribute, Key, XATTR_NAMESPACE};
 pub use audit::audit;
 pub use diff::{Change, Difference, diff, with_moves};

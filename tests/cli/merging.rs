@@ -77,6 +77,20 @@ fn the_ancestor_outlasts_many_versions_that_went_to_a_third_replica() {
 }
 
 #[test]
+fn merges_that_cross_in_bundles_are_merged_in_turn() {
+    let [a, b] = diverged(&World::new(), ["'*' = 'text'"; 2]);
+    a.run(&["bundle", "create", "../for-b", "--for", "b"]).ok();
+    b.run(&["bundle", "create", "../for-a", "--for", "a"]).ok();
+    a.write("f.txt", "again\n2\n3\n4\n5\n");
+    b.write("f.txt", BASE);
+    a.run(&["bundle", "apply", "../for-a"]).ok();
+    b.run(&["bundle", "apply", "../for-b"]).ok();
+    all_show(&[&a], "again\n2\n3\n4\nb\n");
+    a.sync(0);
+    all_show(&[&a, &b], "again\n2\n3\n4\n5\n");
+}
+
+#[test]
 fn history_has_the_ancestor_of_a_file_that_no_rule_lists() {
     let world = World::new();
     let ([a, b], c) = (world.synced(&[("f.txt", BASE)]), world.replica("c"));

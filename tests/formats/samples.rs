@@ -13,7 +13,9 @@ use puente::folder::record::{ConflictCopy, CopyName, Record, Shown};
 use puente::folder::supply::{Piece, Request};
 use puente::folder::sys::Fingerprint;
 use puente::folder::{Cause, Notice, Problem};
-use puente::ledger::{Content, Edits, Fact, Ledger, Memory, Mode, Node, Position, Timestamp, Value, Version};
+use puente::ledger::{
+    Content, Edits, Entry, Fact, Ledger, Making, Memory, Mode, Node, Position, Timestamp, Value, Version,
+};
 use puente::replica::identity::PublicId;
 use puente::replica::ticket::{Secret, Ticket};
 use puente::session::message::{Done, Failure, Message, Note, Offer, Open, PROTOCOL, Part, Purpose, Want};
@@ -122,11 +124,22 @@ fn record() -> Record {
     Record { main: Some(Shown::new(hello(), PRINT, true)), copies: vec![copy] }
 }
 
+/// A leaf with a file that one replica wrote and another edited.
+fn edited() -> Node {
+    let (mut entry, old, new) = (Entry::default(), hello().value, Value::File(content(b"edited")));
+    let [first, second] = [1, 2].map(|writer| Dot { writer: WriterId(writer), counter: 1, stamp: writer });
+    entry.register.write(first, &[], old.clone());
+    let ancestry = entry.register.ancestry_for(second, &new, &[&old], Making::Edit);
+    entry.register.write_descendant(second, &[old], new, ancestry);
+    Node::Leaf(vec![(name("hello.txt"), entry)])
+}
+
 fn stored(state: &State, memory: &Memory) -> Vec<Sample> {
     let (id, secret) = (PublicId([7; 32]), Secret([9; 16]));
     vec![
         raw::<Node>("node.leaf", &memory.nodes[&Position::ROOT]),
         raw::<Node>("node.split", &memory.nodes[&Position::of(path("many"))]),
+        sample("node.edited", edited()),
         sample("commit", memory.commits.values().next().unwrap().clone()),
         sample("state", state.clone()),
         sample("page", vec![(name("hello.txt"), record())]),

@@ -240,6 +240,6 @@ impl Keeper<'_> {
         let find = |version| list.iter().find(|kept| kept.version == version);
         let bases =
             pasts.windows(2).flat_map(|pair| pair[0].bases(&pair[1], |_, _| true, |it| find(it).is_some()));
-        latest.chain(heard).chain(bases.flatten().filter_map(find)).copied().collect()
+        latest.chain(heard).chain(bases.flatten().filter_map(|base| find(base.version))).copied().collect()
     }
 }
