@@ -58,6 +58,15 @@ fn only_the_named_paths_change_and_a_full_sync_does_the_rest() {
 }
 
 #[test]
+fn a_path_arrives_where_its_directory_has_been_deleted() {
+    let [a, b] = World::new().synced(&[("d/old", "1"), ("other", "2")]);
+    a.write("d/new", "3");
+    b.remove("d");
+    b.run(&["sync", "--path", "d/new"]).ok();
+    assert!(b.has("d/new") && !b.has("d/old") && a.has("d/old"));
+}
+
+#[test]
 fn a_path_must_be_in_the_replica_and_on_some_side() {
     let world = World::new();
     let [a, _b] = world.synced(&[(".puenteignore", "*.o")]);

@@ -157,10 +157,6 @@ impl<'a> Examiner<'a> {
             _ if record.directory().is_some() => self.leave(path, &found)?,
             _ => {}
         }
-        if !self.is_in_scope(&self.task.path, &name) && !self.is_on_the_way(&found) {
-            self.skip(&record);
-            return Ok(());
-        }
         let mut copies = Vec::new();
         for copy in &record.copies {
             let found = self.look_at_copy(&name, copy);
@@ -332,9 +328,6 @@ impl<'a> Examiner<'a> {
                 }
                 let mut findings = Findings { dir, ..Findings::new(self.task) };
                 for (name, record) in records {
-                    if !self.is_in_scope(&findings.dir, &name) {
-                        continue;
-                    }
                     if self.is_spared(&findings.dir, &name, &record) {
                         ignored.extend(record.directory().map(|_| findings.dir.join(&name)));
                         findings.forgotten.push(findings.dir.join(&name));

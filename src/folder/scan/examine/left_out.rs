@@ -11,12 +11,12 @@ use crate::folder::sys::Kind;
 use crate::ledger::Value;
 
 impl Examiner<'_> {
-    /// Deals with `name` if it is out of scope or ignored.
+    /// Deals with `name` if it is ignored or out of scope. Only a scan that believes the checkout can
+    /// leave a part of it for later.
     pub(super) fn passes_over(&mut self, name: &Name, listed: bool, record: &Record) -> Result<bool> {
-        let scope = &self.walker.work.rules.scope;
-        if self.task.belief == Belief::Full && !scope.is_whole() && !scope.reaches(&self.task.path.join(name))
-        {
-            self.skip(record);
+        if !self.is_in_scope(&self.task.path, name) {
+            self.claim_copies(record);
+            self.outcome.complete = false;
             return Ok(true);
         }
         let ignored = self.is_ignored(name, listed, record);
@@ -27,20 +27,9 @@ impl Examiner<'_> {
         Ok(ignored)
     }
 
-    /// Only a scan that believes the checkout can leave a part of it for later.
     pub(super) fn is_in_scope(&self, dir: &RelPath, name: &Name) -> bool {
         let scope = &self.walker.work.rules.scope;
-        scope.is_whole() || self.belief != Belief::Full || scope.holds(&dir.join(name))
-    }
-
-    /// Whether what was found above the scope must be recorded, for the sake of what is within it.
-    pub(super) fn is_on_the_way(&self, found: &Found) -> bool {
-        matches!(found, Found::Present(new) if *new.value() == Value::Directory)
-    }
-
-    pub(super) fn skip(&mut self, record: &Record) {
-        self.claim_copies(record);
-        self.outcome.complete = false;
+        scope.is_whole() || self.task.belief != Belief::Full || scope.reaches(&dir.join(name))
     }
 
     /// Keeps conflict copies from being taken for new files.
