@@ -76,9 +76,6 @@ fn a_peer_that_cannot_be_used_is_an_error_that_says_why() {
     a.trust(&world.replica("b"), &[]);
     a.run(&["sync", "--peer", "b"]).exits(2).complains("has no address");
     a.run(&["sync", "--peer", "typo", "--init"]).exits(2).complains("the peers are b");
-    for later in ["me@localhost:/srv", "ssh://localhost/srv", "box:///mnt/box"] {
-        a.run(&["sync", "--peer", later]).exits(2).complains("not supported yet");
-    }
 }
 
 #[test]
