@@ -10,6 +10,7 @@ use curve25519_dalek::edwards::CompressedEdwardsY;
 use rustls::crypto::aws_lc_rs::hpke::DH_KEM_X25519_HKDF_SHA256_AES_256 as HPKE;
 use rustls::crypto::hpke::{EncapsulatedSecret, Hpke, HpkePublicKey};
 use zstd::bulk::Compressor;
+use zstd::zstd_safe::CParameter;
 
 use super::BundleError;
 use super::record::Record;
@@ -33,8 +34,9 @@ pub const FRAME_OVERHEAD: u64 = 4 + TAG_LEN as u64;
 /// As in a session, for the bytes and for the CBOR items in them.
 const MAX_FRAME: usize = 16 << 20;
 const MAX_ITEMS: usize = 1 << 20;
-/// Level 2 is 6% larger on source code, and level 4 no smaller.
 const LEVEL: i32 = 3;
+/// On source code these save a sixth of that level's time, for 2% more bytes. Level 2 takes 6% more.
+const TUNING: [CParameter; 3] = [CParameter::MinMatch(6), CParameter::HashLog(16), CParameter::ChainLog(15)];
 
 /// Tells damage to a header from a bundle for someone else. No two bundles have the same.
 pub type Checksum = [u8; 16];
@@ -92,7 +94,10 @@ pub struct Squeezer(Compressor<'static>);
 
 impl Squeezer {
     pub fn new() -> Result<Self> {
-        Compressor::new(LEVEL).map(Self).doing(|| "compress the bundle")
+        let tuned = Compressor::new(LEVEL).and_then(|mut compressor| {
+            TUNING.into_iter().try_for_each(|it| compressor.set_parameter(it)).map(|()| Self(compressor))
+        });
+        tuned.doing(|| "compress the bundle")
     }
 
     pub fn squeeze(&mut self, bytes: &[u8]) -> Result<Vec<u8>> {

@@ -29,7 +29,8 @@ use crate::{Error, Result};
 const CHECKED_AHEAD: u64 = 1 << 30;
 /// A stream is kept on the disk in instalments of a quarter of the free space, up to this.
 const MAX_INSTALMENT: u64 = 3 << 30;
-const CACHED_BLOCKS: usize = 6;
+/// An apply reads along one or two stretches of the bundle, and goes back now and then for a duplicate.
+const CACHED_BLOCKS: usize = 3;
 
 /// Where a frame's bytes are.
 #[derive(Clone, Copy)]
