@@ -25,6 +25,9 @@ const MARKS_PER_RECORD: usize = 1 << 20;
 const END_BYTES: u64 = 64;
 /// A bundle ends before the block that does not fit, so a small one has at least this many.
 const LEAST_BLOCKS: u64 = 32;
+/// What stays free on a full stick, for the acknowledgements that let it be cleared.
+const SPARE_SNAPSHOTS: u64 = 4;
+const SPARE_BYTES: u64 = 256 << 10;
 
 /// The replica at one moment, as its bundles tell it.
 pub(super) struct Position {
@@ -45,6 +48,8 @@ pub(super) struct Order<'a> {
     pub due: &'a Due,
     pub asks: bool,
     pub max_size: u64,
+    /// Whether that is all the room there is, also for the answers. The bundle may then have no content.
+    pub is_tight: bool,
 }
 
 #[derive(Debug, Default)]
@@ -81,7 +86,8 @@ impl Carrier<'_> {
         let continues = max_size.is_some() && answered < trips.last_serial;
         let mut cargo = if continues { trips.cargo } else { Cargo::default() };
         let due = Due::of(view, &position.stock, &Holdings::read_for(view, reader)?, &cargo)?;
-        let order = Order { readers, due: &due, asks: true, max_size: max_size.unwrap_or(u64::MAX) };
+        let order =
+            Order { readers, due: &due, asks: true, max_size: max_size.unwrap_or(u64::MAX), is_tight: false };
         let written = self.write(&position, &order, Envelope::to(readers)?, &mut out)?;
         let delivered = deliver(out)?;
         cargo.add(&written.cargo);
@@ -135,14 +141,16 @@ impl Carrier<'_> {
         self.write_snapshot(position, order, serial, &mut sealer)?;
         let least = sealer.bytes + END_BYTES;
         let room = order.max_size.checked_sub(least).ok_or(BundleError::NoRoom { least })?;
-        let mut hold = Hold { room, left: room, ..Hold::default() };
+        let room =
+            room.saturating_sub(if order.is_tight { SPARE_SNAPSHOTS * least + SPARE_BYTES } else { 0 });
+        let mut hold = Hold { room, left: room, may_grow: order.is_tight, ..Hold::default() };
         let block_bytes = BLOCK_BYTES.min(room / LEAST_BLOCKS);
         let whole = pack(folder, &position.view, order.due, block_bytes, |load| {
             progress.check()?;
             progress.advance(load.finishes.len() as u64, load.bytes);
             hold.stow(load, &mut sealer)
         })?;
-        if !whole && hold.finished.is_empty() && hold.cut.is_none() {
+        if !whole && !order.is_tight && hold.finished.is_empty() && hold.cut.is_none() {
             return Err(BundleError::NoRoom { least: sealer.bytes + hold.refused + END_BYTES }.into());
         }
         sealer.record(&Record::End)?;
@@ -203,6 +211,8 @@ impl Carrier<'_> {
 struct Hold {
     room: u64,
     left: u64,
+    /// Whether a later bundle may have more room.
+    may_grow: bool,
     unpacked: u64,
     finished: Vec<u64>,
     cut: Option<(u64, u64)>,
@@ -217,7 +227,7 @@ impl Hold {
         let size: u64 = load.frames.iter().map(|frame| frame.len() as u64 + FRAME_OVERHEAD).sum();
         // A small file travels whole. One that would never fit must not keep the others from going.
         if let (true, None, &[.., id], Some(path)) =
-            (size > self.room, load.reaches, &load.finishes[..], load.path)
+            (size > self.room && !self.may_grow, load.reaches, &load.finishes[..], load.path)
         {
             self.finished.extend(&load.finishes);
             self.failed.insert(id, Problem { path, cause: Cause::NoRoomInBundle });

@@ -23,8 +23,8 @@ use crate::{Error, Result};
 
 /// More content goes into further objects. This fits FAT32, and bounds what a broken upload loses.
 const MAX_OBJECT: u64 = 2 << 30;
-/// What is left free on a stick, for the acknowledgements that will let it be cleared.
-const SPARE_SHARE: u64 = 50;
+/// With less room than this, the largest object might leave none for the answers.
+const AMPLE_ROOM: u64 = MAX_OBJECT + (256 << 20);
 
 pub struct Visit<'a> {
     pub held: &'a Held,
@@ -105,12 +105,11 @@ impl Visit<'_> {
             };
             for consignment in planner.plan(&std::mem::take(&mut readers))? {
                 let room = self.storage.room();
-                let max_size = MAX_OBJECT.min(room - room / SPARE_SHARE);
-                let has_more = match self.send(&position, &consignment, max_size, report) {
-                    Err(Error::Bundle(BundleError::NoRoom { .. })) if max_size < MAX_OBJECT => true,
+                let has_more = match self.send(&position, &consignment, room, report) {
+                    Err(Error::Bundle(BundleError::NoRoom { .. })) if room < AMPLE_ROOM => true,
                     sent => sent.map(|(name, has_more)| fresh.insert(name) && has_more)?,
                 };
-                if has_more && max_size < MAX_OBJECT {
+                if has_more && room < AMPLE_ROOM {
                     report.there.problems = vec![Problem { path: RelPath::ROOT, cause: Cause::BoxFull }];
                 } else if has_more {
                     readers.extend(consignment.readers);
@@ -125,12 +124,14 @@ impl Visit<'_> {
         &mut self,
         position: &Position,
         Consignment { readers, due, asks, replaces }: &Consignment,
-        max_size: u64,
+        room: u64,
         report: &mut Report,
     ) -> Result<(ObjectName, bool)> {
         let envelope = Envelope::to(readers)?;
         let name = ObjectName::new(envelope.checksum, self.carrier.identity);
-        let (order, mut upload) = (Order { readers, due, asks: *asks, max_size }, self.storage.write(name));
+        let (max_size, is_tight) = (room.min(MAX_OBJECT), room < AMPLE_ROOM);
+        let order = Order { readers, due, asks: *asks, max_size, is_tight };
+        let mut upload = self.storage.write(name);
         let mut written = self.carrier.write(position, &order, envelope, &mut upload)?;
         upload.finish()?;
         report.traffic.bytes_sent += written.bytes;
