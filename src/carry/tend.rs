@@ -4,7 +4,8 @@ use std::cell::Cell;
 
 use super::drops::confirm;
 use super::holdings::{AsOf, Holders, Holdings, MAX_MANIFEST, Manifest};
-use super::ways::Neighbours;
+use super::requests::Dockets;
+use super::ways::{FIRST_NEIGHBOURS, Neighbours};
 use super::{Errands, Known, Live, Marks, Shelf};
 use crate::Result;
 use crate::causal::{MAX_MEMBERS, WriterId};
@@ -30,7 +31,9 @@ impl Work<'_> {
         }
         let (known, errands) = (Known::from(&view), Errands::read(&view, &view.state)?);
         let mut neighbours: Neighbours = said_by(&view, Topic::NEIGHBOURS, known.me)?.unwrap_or_default();
-        neighbours.extend(peer.filter(|&peer| peer != known.me && neighbours.len() < MAX_MEMBERS));
+        let is_quiet = Dockets::read(known, errands.docket.clone())?.open(known).is_empty();
+        let most = if is_quiet { FIRST_NEIGHBOURS } else { MAX_MEMBERS };
+        neighbours.extend(peer.filter(|&peer| peer != known.me && neighbours.len() < most));
         let (selection, mut shelf, mut reader) =
             (Selection::read(&view, self.rules)?, Shelf::new(&view), Shelf::new(&view));
         // The deletion of an ignored file would reach nobody.

@@ -13,6 +13,10 @@ use crate::gossip::{Topic, said};
 
 pub type Neighbours = BTreeSet<WriterId>;
 
+/// A replica posts more than this many only while a request is open. Otherwise, in a fleet that meets in
+/// random pairs, each meeting would be news to all, and no sync would be idle until every pair had met.
+pub const FIRST_NEIGHBOURS: usize = 4;
+
 /// Who has synced with whom.
 #[derive(Default)]
 pub struct Ways(BTreeMap<WriterId, Neighbours>);

@@ -73,6 +73,8 @@ fn many_exceptions_travel_once_and_not_with_each_edit() {
     let files = Vec::from_iter(names.iter().map(|name| (name.as_str(), "text")));
     let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &files);
     let c = pair.third();
+    b.write("new", "first");
+    let plain = pair.sync().json()["peers"][0]["round_trips"].take();
     let dropped = names[..200].iter().map(String::as_str);
     a.run(&Vec::from_iter(["drop"].into_iter().chain(dropped))).ok();
     assert!(traffic(&meet(b, &c)) > 6000);
@@ -82,6 +84,6 @@ fn many_exceptions_travel_once_and_not_with_each_edit() {
     );
     b.write("new", "text");
     for run in [pair.sync(), meet(b, &c)] {
-        assert!(traffic(&run) < 6000 && run.json()["peers"][0]["round_trips"] == 3, "{run:#?}");
+        assert!(traffic(&run) < 6000 && run.json()["peers"][0]["round_trips"] == plain, "{run:#?}");
     }
 }
