@@ -59,9 +59,9 @@ def bundle(sender: Machine, receiver: Machine, steps: Iterator[str]) -> Figures:
     yield "write, s", timed(lambda: create(sender))
     yield "size, MiB", file.stat().st_size / scenarios.MIB
     yield "apply and flush, s", timed(lambda: apply(receiver))
-    create(receiver)
-    apply(sender)
     for step in steps:
+        create(receiver)
+        apply(sender)
         create(sender)
         yield f"{step}, MiB", file.stat().st_size / scenarios.MIB
         apply(receiver)
