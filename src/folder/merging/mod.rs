@@ -29,7 +29,7 @@ use crate::ledger::{NoBase, Register, Timestamp, Value, Version};
 use crate::merge::Refusal;
 
 /// Results are held in memory until they are written, which is done by the batch.
-const BATCH_BYTES: u64 = 16 << 20;
+const BATCH_BYTES: u64 = 8 << 20;
 const BATCH_FILES: usize = 4096;
 
 /// Why a conflict is left as it is.
