@@ -60,7 +60,7 @@ pub struct Line {
 pub struct Handle {
     /// Whether this side opened it.
     pub dialed: bool,
-    /// Tells one run of the peer's daemon from another. Zero if the peer does not watch, and never rings.
+    /// Tells one run of the peer's daemon from another. Zero if the peer is no watching daemon.
     pub their_run: u64,
     idle: Mutex<Idle>,
     cut: Arc<dyn Fn() + Send + Sync>,

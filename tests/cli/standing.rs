@@ -43,7 +43,7 @@ fn changes_flow_both_ways_and_are_relayed_although_only_the_middle_has_an_addres
 fn daemons_that_dial_each_other_go_on_after_one_is_killed() {
     let world = World::new();
     let [a, b] = ["a", "b"].map(|name| world.replica(name));
-    let [at_a, at_b] = [&a, &b].map(|folder| world.watch(folder, &[]));
+    let [at_a, at_b] = [&a, &b].map(|folder| world.watch(folder, &["-v"]));
     a.trust(&b, &[&at_b.address]);
     b.trust(&a, &[&at_a.address]);
     a.write("1", "");
@@ -51,7 +51,7 @@ fn daemons_that_dial_each_other_go_on_after_one_is_killed() {
     drop(at_b);
     a.write("2", "");
     b.write("3", "");
-    let at_b = world.watch(&b, &[]);
+    let at_b = world.watch(&b, &["-v"]);
     at_b.await_sync(|| b.has("2"));
     at_a.await_sync(|| a.has("3"));
 }
@@ -134,4 +134,16 @@ fn the_listener_tells_anyone_local_and_syncs_only_for_the_token() {
         .watch(&b, &["--no-watch", "--http", "0"])
         .http("POST /sync", &["Authorization: Bearer "])
         .exits(403);
+}
+
+#[test]
+fn content_is_fetched_as_soon_as_the_settings_want_it() {
+    let ([a, b], [near, _far]) = connected(1);
+    a.write(".puente/config.toml", "[want]\nskip = ['*.mp4']\n");
+    b.write("film.mp4", "1");
+    b.write("note", "2");
+    b.sync(0);
+    assert!(a.has("note") && !a.has("film.mp4"));
+    a.write(".puente/config.toml", "");
+    near.await_sync(|| a.has("film.mp4"));
 }

@@ -41,12 +41,11 @@ impl Server {
         server
     }
 
-    /// Waits for one sync after another, until `is_done`.
+    /// Waits for one line of the log after another, until `is_done`.
     #[track_caller]
     pub fn await_sync(&self, is_done: impl Fn() -> bool) {
-        self.await_log("synced with");
         while !is_done() {
-            self.await_log("synced with");
+            self.await_log("");
         }
     }
 

@@ -49,7 +49,7 @@ impl Daemon {
             let (held, every) = (served.if_open(), every());
             if every.is_some_and(|every| rounds.is_due(every)) {
                 held.iter().for_each(|held| held.folder.suspect(&RelPath::ROOT, Depth::Tree));
-                hub.ties.lock().values_mut().for_each(|tie| tie.agenda.renew());
+                hub.renew();
             }
             let state = held.and_then(|held| Some(held.folder.store.view().ok()?.state));
             let state = state.filter(|_| hub.trouble().is_none()).map(|state| (News::of(&state), state));

@@ -108,6 +108,16 @@ impl Hub {
         self.stir(Stir::Settings);
     }
 
+    /// Calls for a sync with every peer.
+    fn renew(&self) {
+        self.ties.lock().values_mut().for_each(|tie| tie.agenda.renew());
+    }
+
+    /// Changes a tie if `line` has not been replaced or severed, and returns whether it did.
+    fn with_line(&self, id: PublicId, line: &Arc<Handle>, change: impl FnOnce(&mut Tie)) -> bool {
+        self.with_tie(id, |tie| tie.has_line(line).then(|| change(tie)).is_some())
+    }
+
     /// Changes a tie, and lets the keeper see what follows from that.
     fn with_tie<T>(&self, id: PublicId, change: impl FnOnce(&mut Tie) -> T) -> T {
         let outcome = change(self.ties.lock().entry(id).or_default());

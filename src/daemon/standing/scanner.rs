@@ -12,7 +12,7 @@ use crate::daemon::answer::log_remarks;
 use crate::daemon::served::Served;
 use crate::folder::scan::Scanned;
 use crate::folder::watch::{Watch, poll_interval};
-use crate::folder::{Problem, Progress};
+use crate::folder::{Problem, Progress, Rules};
 use crate::replica::Held;
 use crate::session::Party;
 use crate::{Error, Result};
@@ -26,13 +26,15 @@ struct Scanner<'a> {
     /// No scan begins before this, unless it is asked for.
     rested: Instant,
     retry: Backoff,
+    /// Those of the last scan.
     problems: Vec<Problem>,
+    rules: Option<Rules>,
 }
 
 impl Daemon {
     pub(in crate::daemon) fn keep_scanning(self: &Arc<Self>, served: &Served, progress: &Progress) {
         let (hub, retry, problems) = (&*served.hub, Backoff::default(), Vec::new());
-        let mut scanner = Scanner { hub, progress, rested: Instant::now(), retry, problems };
+        let mut scanner = Scanner { hub, progress, rested: Instant::now(), retry, problems, rules: None };
         progress.leave_unattended();
         while !self.is_stopping() {
             let next = match served.try_open(self) {
@@ -66,8 +68,12 @@ impl Scanner<'_> {
         Some(now)
     }
 
-    fn scan(&self, held: &Held) -> Result<Scanned> {
+    fn scan(&mut self, held: &Held) -> Result<Scanned> {
         let rules = held.replica.rules()?;
+        // Other content may be wanted now.
+        if self.rules.replace(rules.clone()).is_some_and(|before| before != rules) {
+            self.hub.renew();
+        }
         Party { folder: &held.folder, rules: &rules, progress: self.progress, peer: "" }
             .scan_at_leisure(false)
     }
@@ -78,7 +84,7 @@ impl Scanner<'_> {
         self.retry.reset();
         if self.hub.trouble.lock().take().is_some() {
             tracing::info!("syncing goes on");
-            self.hub.ties.lock().values_mut().for_each(|tie| tie.agenda.renew());
+            self.hub.renew();
         }
     }
 

@@ -1,5 +1,6 @@
 //! The threads that sync with one peer: over a line, or by a visit to its directory or drop box.
 
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -80,7 +81,7 @@ impl Daemon {
         progress.unless_cancelled(move || line::propose(stream, run)).inspect_err(|_| cut())?
     }
 
-    /// Runs the sessions of a line until it ends. Only a watching daemon ever asks for one.
+    /// Runs the sessions of a line until it ends.
     pub(in crate::daemon) fn serve_line(
         self: &Arc<Self>,
         served: &Served,
@@ -95,32 +96,40 @@ impl Daemon {
         }
         tracing::info!("connected to {name}");
         let end = loop {
-            let turn = line.await_turn();
-            let on_line = |change: &mut dyn FnMut(&mut Tie)| {
-                hub.with_tie(caller.id, |tie| tie.has_line(&handle).then(|| change(tie)))
-            };
-            let Ok(turn) = turn else { break turn.err() };
-            on_line(&mut |tie| tie.in_session = true);
-            let (began, told) = (Instant::now(), served.news());
-            let (outcome, kept) =
-                line.session(|stream| self.take_turn(served, caller, turn, progress, stream));
-            on_line(&mut |tie| {
-                tie.in_session = false;
-                outcome.iter().for_each(|outcome| tie.conclude(name, outcome, told.clone(), began));
-            });
-            // The folder may have to be opened again, or the guard may hold.
-            if matches!(outcome, Some(Err(_))) || hub.trouble().is_some() {
-                hub.stir(Stir::Settings);
-            }
-            if kept.is_err() {
-                break kept.err();
+            if let Err(end) = self.serve_turn(served, caller, &mut line, progress) {
+                break end;
             }
         };
-        let was_ours =
-            hub.with_tie(caller.id, |tie| tie.has_line(&handle).then(|| tie.line = None).is_some());
-        if let Some(error) = end.filter(|_| was_ours) {
-            tracing::info!("the connection to {name} ended: {error}");
+        if hub.with_line(caller.id, &handle, |tie| tie.line = None) {
+            tracing::info!("the connection to {name} ended: {end}");
         }
+    }
+
+    /// Waits for the next session, and runs it. Fails only if the line does.
+    fn serve_turn(
+        self: &Arc<Self>,
+        served: &Served,
+        caller: &Caller,
+        line: &mut Line,
+        progress: &Progress,
+    ) -> io::Result<()> {
+        let (hub, turn) = (&served.hub, line.await_turn()?);
+        hub.with_line(caller.id, &line.handle, |tie| tie.in_session = true);
+        // A command may ask for less than a whole sync.
+        let told = served.news().filter(|_| !matches!(turn, Turn::Answer { attended: true }));
+        let began = Instant::now();
+        let (outcome, kept) = line.session(|stream| self.take_turn(served, caller, turn, progress, stream));
+        hub.with_line(caller.id, &line.handle, |tie| {
+            tie.in_session = false;
+            if let Some(outcome) = &outcome {
+                tie.conclude(&caller.name, outcome, told, began);
+            }
+        });
+        // The folder may have to be opened again, or the guard may hold.
+        if matches!(outcome, Some(Err(_))) || hub.trouble().is_some() {
+            hub.stir(Stir::Settings);
+        }
+        kept
     }
 
     /// Returns nothing if a command here has taken the stream, and reports for itself.
@@ -252,6 +261,8 @@ impl Tie {
         self.problems.clone_from(&report.here.problems);
         if report.here.counts.total() + report.there.counts.total() > 0 {
             log_report(name, report, began);
+        } else {
+            tracing::debug!("in step with {name}");
         }
         match report.refused {
             true => self.complain("refused", &format!("{name} takes no changes from this replica")),
