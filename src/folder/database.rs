@@ -17,6 +17,7 @@ const DATABASE: &[u8] = b"SQLite format 3\0";
 const JOURNAL: &[u8] = &[0xd9, 0xd5, 0x05, 0xf9, 0x20, 0xa1, 0x63, 0xd7];
 /// The last byte gives the byte order of its checksums.
 const WAL: [&[u8]; 2] = [&[0x37, 0x7f, 0x06, 0x82], &[0x37, 0x7f, 0x06, 0x83]];
+const SUFFIXES: [&[u8]; 3] = [b"-wal", b"-shm", b"-journal"];
 const WAL_HEADER: u64 = 32;
 const WAL_INDEX: &[u8] = &3_007_000_u32.to_ne_bytes();
 const SMALLEST_PAGE: u64 = 512;
@@ -34,7 +35,7 @@ pub fn database_of(name: &[u8]) -> Option<&[u8]> {
         let (start, serial) = name.split_last_chunk::<9>()?;
         start.strip_suffix(b"-mj").filter(|_| serial.iter().all(u8::is_ascii_hexdigit))
     };
-    let base = [&b"-wal"[..], b"-shm", b"-journal"].iter().find_map(|suffix| name.strip_suffix(*suffix));
+    let base = SUFFIXES.iter().find_map(|suffix| name.strip_suffix(*suffix));
     base.or_else(super_journal).filter(|base| !matches!(*base, b"" | b"." | b".."))
 }
 
@@ -63,6 +64,16 @@ impl Head {
     fn is_wal(&self) -> bool {
         WAL.iter().any(|magic| self.bytes.starts_with(magic))
     }
+
+    /// Whether it is that of a journal, a WAL or a WAL's index.
+    fn is_sqlites(&self) -> bool {
+        self.is_wal() || self.bytes.starts_with(JOURNAL) || self.bytes.starts_with(WAL_INDEX)
+    }
+
+    /// A journal starts with zeros until it is flushed, and once it is spent.
+    fn is_blank(&self) -> bool {
+        self.bytes.starts_with(&[0; 8])
+    }
 }
 
 /// A regular file and its size, if there is one.
@@ -82,14 +93,31 @@ fn open(dir: &Dir, name: &[u8]) -> io::Result<Option<(File, u64)>> {
 /// `travel-journal`.
 pub fn is_companion(dir: &Dir, name: &[u8], base: &[u8]) -> io::Result<bool> {
     let Some(own) = Head::at(dir, name)? else { return Ok(false) };
-    if own.is_wal() || own.bytes.starts_with(JOURNAL) || own.bytes.starts_with(WAL_INDEX) {
+    if own.is_sqlites() {
         return Ok(true);
     }
-    // A journal starts with zeros until it is flushed. A new or encrypted database has no header.
-    let blank = own.bytes.starts_with(&[0; 8]);
-    Ok(Head::at(dir, base)?.is_some_and(|base| {
-        base.bytes == DATABASE || (blank && (is_paged(base.size) || (base.size == 0 && own.size > 0)))
-    }))
+    // A super-journal holds only names.
+    let is_plausible = own.is_blank() || name[base.len()..].starts_with(b"-mj");
+    let Some((file, size)) = open(dir, base)?.filter(|_| is_plausible) else { return Ok(false) };
+    // A new database has no header yet.
+    Ok(is_database(&file, size)? || (size == 0 && sys::is_locked(&file, LOCK_BYTES)))
+}
+
+/// Whether `name` starts as a database does.
+pub fn has_header(dir: &Dir, name: &[u8]) -> bool {
+    Head::at(dir, name).is_ok_and(|head| head.is_some_and(|head| head.bytes == DATABASE))
+}
+
+/// Removes the spent journals of a database that is about to leave `name`, as SQLite may at any time.
+/// Left behind, they would pass for a user's files. The lease shows that nobody needs them. It also makes
+/// any open of the database wait, ours included.
+pub fn remove_companions(dir: &Dir, name: &[u8], _: &Lease) {
+    for companion in SUFFIXES.map(|suffix| [name, suffix].concat()) {
+        if Head::at(dir, &companion).is_ok_and(|head| head.is_some_and(|it| it.is_sqlites() || it.is_blank()))
+        {
+            dir.remove_file(&companion).ok();
+        }
+    }
 }
 
 /// Whether a journal holds a part of the database `name`, or would be played into one that came there.
@@ -149,33 +177,33 @@ pub fn clear(
     old: Option<&Value>,
     new: Option<&Value>,
 ) -> Result<Option<Lease>, Cause> {
-    // A peer that lacks the database takes its journal's name for any other.
-    if let Some(base) = database_of(name)
-        && Head::at(dir, base).is_ok_and(|base| base.is_some_and(|base| base.bytes == DATABASE))
-    {
-        return Err(Cause::NameTaken);
-    }
+    // No journal is ever recorded, so a file that only has the name of one means nothing to a closed database.
+    let beside = database_of(name).filter(|base| has_header(dir, base));
     let paged = |value: Option<&Value>| value.and_then(Value::content).is_some_and(|it| is_paged(it.size));
-    if !paged(old) && !paged(new) {
-        return Ok(None);
+    match beside {
+        Some(base) => reserve(dir, base, true),
+        None if paged(old) || paged(new) => reserve(dir, name, old.is_some()),
+        None => return Ok(None),
     }
-    let look = || {
-        let live = has_live_journal(dir, name)?;
-        let Some((file, size)) = old.map_or(Ok(None), |_| open(dir, name))? else {
-            return Ok(if live { Err(Cause::JournalLeft) } else { Ok(None) });
-        };
-        if !live && !is_database(&file, size)? {
-            return Ok(Ok(None));
-        }
-        if sys::is_locked(&file, LOCK_BYTES) {
-            return Ok(Err(Cause::DatabaseInUse));
-        }
-        // A connection that is idle holds no lock, and would go on using the file that we took away.
-        io::Result::Ok(match sys::other_users(file)? {
-            Users::Some => Err(Cause::DatabaseInUse),
-            Users::None(_) if has_live_journal(dir, name)? => Err(Cause::JournalLeft),
-            Users::None(lease) => Ok(lease),
-        })
+    .map_err(Cause::unreadable)?
+}
+
+/// Finds whether a database at `name`, which may be `occupied`, is in use or unfinished.
+fn reserve(dir: &Dir, name: &[u8], occupied: bool) -> io::Result<Result<Option<Lease>, Cause>> {
+    let live = has_live_journal(dir, name)?;
+    let Some((file, size)) = (if occupied { open(dir, name)? } else { None }) else {
+        return Ok(if live { Err(Cause::JournalLeft) } else { Ok(None) });
     };
-    look().map_err(Cause::unreadable)?
+    if !live && !is_database(&file, size)? {
+        return Ok(Ok(None));
+    }
+    if sys::is_locked(&file, LOCK_BYTES) {
+        return Ok(Err(Cause::DatabaseInUse));
+    }
+    // A connection that is idle holds no lock, and would go on using the file that we took away.
+    Ok(match sys::other_users(file)? {
+        Users::Some => Err(Cause::DatabaseInUse),
+        Users::None(_) if has_live_journal(dir, name)? => Err(Cause::JournalLeft),
+        Users::None(lease) => Ok(lease),
+    })
 }

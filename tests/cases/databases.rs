@@ -177,5 +177,29 @@ fn inode(folder: &Folder) -> u64 {
 fn files_that_only_have_such_names_are_synced() {
     let files =
         [("travel", "x"), ("travel-journal", "day 1"), ("empty", ""), ("empty-wal", ""), ("-shm", "y")];
-    Pair::new(&World::new(), Way::LOCAL, &files).assert_in_sync();
+    let pair @ Pair { a, .. } = &Pair::new(&World::new(), Way::LOCAL, &files);
+    pair.assert_in_sync();
+    ["disk", "disk-journal"].iter().for_each(|path| a.write(path, [0; 1024]));
+    sql(a, "notes", "create table t(v);");
+    ["notes-journal", "doc/HEAD", "doc/refs/a.lock", "doc/objects/tmp_1"]
+        .iter()
+        .for_each(|it| a.write(it, "text"));
+    pair.sync().ok();
+    pair.assert_in_sync();
+}
+
+#[test]
+fn a_spent_journal_neither_outlives_its_database_on_a_peer_nor_stays_in_the_way() {
+    let pair @ Pair { a, b, .. } = &with_database("truncate");
+    a.remove("data");
+    pair.sync().ok();
+    sql(a, "data", "pragma journal_mode = truncate; create table t(v);");
+    pair.sync().ok();
+    pair.sync().ok();
+    sql(b, "data", "pragma journal_mode = truncate; insert into t values ('b');");
+    pair.sync().ok();
+    assert_eq!(rows(a, "data"), "b");
+    ["data", "data-journal"].iter().for_each(|path| a.remove(path));
+    pair.sync().ok();
+    assert!(b.paths().is_empty(), "{:?}", b.paths());
 }

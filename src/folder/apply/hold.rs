@@ -24,7 +24,11 @@ impl Hold {
     ) -> Result<Self, Cause> {
         let locks = Locator::default().on_disk(root, path, name).map(|inside| Locks::of(root, &inside));
         locks.iter().try_for_each(|locks| locks.check(root))?;
-        Ok(Self { lease: database::clear(dir, name.as_bytes(), values[0], values[1])?, locks })
+        let lease = database::clear(dir, name.as_bytes(), values[0], values[1])?;
+        if let (Some(lease), None) = (&lease, values[1]) {
+            database::remove_companions(dir, name.as_bytes(), lease);
+        }
+        Ok(Self { lease, locks })
     }
 
     /// Fails if a program has turned to the file since. `is_as_seen` says whether it is the one that was

@@ -1,9 +1,10 @@
 //! Which paths lie in a repository's own directory, and what each is to git. See gitrepository-layout(5).
 
 use std::collections::HashMap;
+use std::io::Read;
 
 use crate::dag::{Name, RelPath};
-use crate::folder::sys::Dir;
+use crate::folder::sys::{Dir, Kind};
 
 /// What a directory must hold to be a repository.
 pub const ESSENTIALS: [&[u8]; 3] = [b"HEAD", b"objects", b"refs"];
@@ -123,7 +124,19 @@ impl Locator {
 }
 
 pub fn is_on_disk(root: &Dir, candidate: &RelPath) -> bool {
-    root.descend(candidate).is_ok_and(|dir| ESSENTIALS.iter().all(|name| dir.stat(name).is_ok()))
+    root.descend(candidate).is_ok_and(|dir| {
+        let kinds = ESSENTIALS.map(|name| dir.stat(name).ok().map(|stat| stat.kind));
+        let names_a_commit = |head: Vec<u8>| {
+            head.starts_with(b"ref:") || head.get(..40).is_some_and(|id| id.iter().all(u8::is_ascii_hexdigit))
+        };
+        kinds.iter().all(Option::is_some)
+            && (kinds[0] == Some(Kind::Symlink) || read_head(&dir).is_some_and(names_a_commit))
+    })
+}
+
+pub fn read_head(repository: &Dir) -> Option<Vec<u8>> {
+    let mut head = Vec::new();
+    repository.open_file(b"HEAD").and_then(|file| file.take(4096).read_to_end(&mut head)).ok().map(|_| head)
 }
 
 /// Whether `name` is a lock or a temporary file of git's, which means something only on this machine.

@@ -1,8 +1,6 @@
 //! The locks under which git changes a file. We only look at them: one that we took would outlive a crash.
 
-use std::io::Read;
-
-use super::layout::{Inside, Part};
+use super::layout::{Inside, Part, read_head};
 use crate::dag::RelPath;
 use crate::folder::Cause;
 use crate::folder::sys::Dir;
@@ -38,9 +36,7 @@ impl Locks {
 }
 
 fn is_checked_out(root: &Dir, repository: &RelPath, branch: &[u8]) -> bool {
-    let mut head = Vec::new();
-    let mut read = || root.descend(repository)?.open_file(b"HEAD")?.take(4096).read_to_end(&mut head);
+    let head = || read_head(&root.descend(repository).ok()?);
     branch.starts_with(b"refs/heads/")
-        && read().is_ok()
-        && head.trim_ascii().strip_prefix(b"ref: ") == Some(branch)
+        && head().is_some_and(|head| head.trim_ascii().strip_prefix(b"ref: ") == Some(branch))
 }

@@ -212,8 +212,10 @@ impl<'a> Examiner<'a> {
         {
             return Ok((Found::Unreadable(Cause::unreadable(reason)), None));
         }
+        if let Some(found) = self.transient(name, &stat, old) {
+            return Ok((found, None));
+        }
         let found = match stat.kind {
-            _ if self.is_transient(name, &stat, old) => Found::Vanished,
             Kind::Directory if self.walker.work.folder.excluded.contains(&stat.identity()) => {
                 self.findings.forgotten.extend(old.map(|_| self.task.path.join(name)));
                 Found::Vanished
