@@ -264,3 +264,27 @@ fn packing_on_one_side_or_both_conflicts_with_no_commit() {
     pair.sync().ok();
     [a, b].iter().for_each(|folder| assert_sound(folder, "w", &[&new]));
 }
+
+#[test]
+fn a_repository_that_is_moved_or_deleted_stays_whole_for_a_commit_made_meanwhile() {
+    for moves in [true, false] {
+        let pair @ Pair { a, b, .. } = &with_repository();
+        let unseen = commit(b, "unseen");
+        if moves {
+            a.rename("w", "v")
+        } else {
+            a.remove("w")
+        }
+        pair.sync_with(&["--allow-mass-delete"]).exits(1);
+        [a, b].iter().for_each(|folder| assert_sound(folder, "w", &[&unseen]));
+        assert_eq!(git(b, "rev-parse HEAD"), unseen);
+    }
+}
+
+#[test]
+fn a_deleted_repository_goes() {
+    let pair @ Pair { a, b, .. } = &with_repository();
+    a.remove("w");
+    pair.sync_with(&["--allow-mass-delete"]).ok();
+    assert!(!b.has("w"));
+}

@@ -12,6 +12,7 @@ use crate::folder::{Notice, Work};
 /// Each is run at most once for a repository.
 #[derive(Default)]
 pub struct Errands {
+    kept: BTreeSet<RelPath>,
     rescued: BTreeSet<RelPath>,
     changed: BTreeSet<RelPath>,
     settled: BTreeSet<RelPath>,
@@ -32,6 +33,9 @@ impl Errands {
     ) -> Result<bool> {
         self.changed.extend(order.repositories.iter().cloned());
         let mut wrote = false;
+        for repository in order.ending.iter().filter(|&it| !ending && self.kept.insert(it.clone())) {
+            wrote |= work.rescue_repository(selection, repository)?;
+        }
         for repository in order.pruning().filter(|&it| !ending && self.rescued.insert(it.clone())) {
             wrote |= work.rescue_objects(selection, repository)?;
         }

@@ -52,6 +52,8 @@ pub struct Order {
     locator: Mutex<Locator>,
     turns: BTreeMap<RelPath, Turn>,
     pub(super) repositories: BTreeSet<RelPath>,
+    /// Those that are about to lose what makes them a repository.
+    pub(super) ending: BTreeSet<RelPath>,
     /// The files that have a later turn than objects do.
     pub pointers: u64,
 }
@@ -69,6 +71,10 @@ impl Order {
     pub fn note(&mut self, root: &Dir, view: &View, dir: &RelPath, item: &Item, steps: &[Step]) {
         let Some(inside) = self.locate(root, view, dir, &item.name) else { return };
         self.repositories.insert(inside.repository.clone());
+        // A detached `HEAD` stays if a commit has moved it.
+        if matches!(&inside.path[..], b"HEAD" | b"config") && !item.entry.is_live() {
+            self.ending.insert(inside.repository.clone());
+        }
         if let Some(turn) = turn(&inside, item, steps) {
             self.pointers += u64::from(turn == Turn::Pointers);
             self.turns.entry(inside.repository).and_modify(|first| *first = turn.min(*first)).or_insert(turn);

@@ -1,6 +1,7 @@
-//! Keeping objects that another replica pruned without having seen all the work in their repository.
+//! Keeping what another replica removed from a repository without having seen all the work in it: objects
+//! that it pruned, or the whole repository.
 //!
-//! That work may rest on them. They are written again, so they also return to the replica that pruned.
+//! That work may rest on them. They are written again, so they also return to the replica that removed them.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,7 +11,7 @@ use super::layout::{Inside, Part};
 use super::packs::PackIndex;
 use crate::Result;
 use crate::causal::WriterId;
-use crate::dag::{Domain, RelPath};
+use crate::dag::{Domain, Name, RelPath};
 use crate::folder::pending::{self, Touched};
 use crate::folder::record::{Record, Shown};
 use crate::folder::select::Selection;
@@ -20,37 +21,55 @@ use crate::folder::{Work, random};
 use crate::ledger::{Edits, Link, Value};
 use crate::store::{self, Durability, View};
 
-/// An object file that is to be removed.
+/// A name that is to be removed.
 struct Leaving {
-    path: RelPath,
+    dir: RelPath,
+    name: Name,
     record: Record,
     /// Whether whoever removed it had seen all that the repository holds.
     informed: bool,
 }
 
 impl Work<'_> {
+    /// Call before anything is removed from a repository that a peer has deleted or moved. Returns whether it
+    /// stays, which it does if that left refs or objects behind.
+    pub(super) fn rescue_repository(&self, selection: &Selection, repository: &RelPath) -> Result<bool> {
+        let view = self.folder.store.view()?;
+        let mut holds_work = false;
+        for part in [&b"objects"[..], b"refs"].into_iter().filter_map(|name| Name::new(name).ok()) {
+            let entry = view.tree().entry(&repository.join(&part))?;
+            holds_work |= entry.live_child().is_some_and(|link| link.tally.files > 0);
+        }
+        if !holds_work {
+            return Ok(false);
+        }
+        let leaving = leaving(&view, selection, repository, |_, value| *value != Value::Tombstone)?;
+        self.write_again(leaving.into_values().filter(|it| !it.informed).collect())
+    }
+
     /// Call once the repository's new packs are in place. Returns whether anything was kept.
     pub(super) fn rescue_objects(&self, selection: &Selection, repository: &RelPath) -> Result<bool> {
-        let view = self.folder.store.view()?;
-        let leaving = leaving(&view, selection, repository)?;
+        let is_object = |inside: &Inside, value: &Value| inside.part() == Part::Object && value.is_leaf();
+        let leaving = leaving(&self.folder.store.view()?, selection, repository, is_object)?;
         if leaving.values().all(|it| it.informed) {
             return Ok(false);
         }
         let packs =
             self.folder.root.descend(repository).and_then(|dir| dir.child(b"objects")?.child(b"pack"));
         let mut packs = packs.ok().map(|dir| Packs::new(dir, |path| !leaving.contains_key(path)));
-        let (mut edits, mut any) = (Edits::default(), false);
-        for (inside, Leaving { path, record, informed }) in leaving {
-            if let Some((dir, name)) = path.split()
-                && !informed
-                && !packs.as_mut().is_some_and(|packs| packs.cover(&inside))
-            {
-                edits.add(&dir, [(name, record)]);
-                any = true;
-            }
-        }
-        if !any {
+        let needed = leaving
+            .into_iter()
+            .filter(|(inside, it)| !it.informed && !packs.as_mut().is_some_and(|packs| packs.cover(inside)));
+        self.write_again(needed.map(|(_, it)| it).collect())
+    }
+
+    fn write_again(&self, kept: Vec<Leaving>) -> Result<bool> {
+        if kept.is_empty() {
             return Ok(false);
+        }
+        let mut edits = Edits::default();
+        for Leaving { dir, name, record, .. } in kept {
+            edits.add(&dir, [(name, record)]);
         }
         self.folder.store.write(Durability::Now, |txn, state| {
             let commit = state.author.next(Domain::Stamp.hash(&random()?.to_be_bytes()), sys::now().seconds);
@@ -61,8 +80,13 @@ impl Work<'_> {
     }
 }
 
-/// By their paths in the repository. There are none if the repository itself is going.
-fn leaving(view: &View, selection: &Selection, repository: &RelPath) -> Result<BTreeMap<Vec<u8>, Leaving>> {
+/// Those that `matter`, by their paths in the repository. There are none if all of it is going.
+fn leaving(
+    view: &View,
+    selection: &Selection,
+    repository: &RelPath,
+    matter: impl Fn(&Inside, &Value) -> bool + Sync,
+) -> Result<BTreeMap<Vec<u8>, Leaving>> {
     let (entry, mut leaving) = (view.tree().entry(repository)?, BTreeMap::new());
     let Some(link) = entry.live_child() else { return Ok(leaving) };
     let mut touched = store::touched(view)?;
@@ -73,18 +97,13 @@ fn leaving(view: &View, selection: &Selection, repository: &RelPath) -> Result<B
         view.state.ledger.root.as_ref(),
         &Touched::new(&touched),
         &mut |dir, item, _| {
-            let path = dir.join(&item.name);
-            let inside = Inside {
-                path: path.strip_prefix(repository).unwrap_or_default().to_bytes(),
-                repository: repository.clone(),
-            };
-            if inside.part() == Part::Object
-                && !item.entry.is_live()
-                && item.record.value().is_some_and(Value::is_leaf)
-            {
+            let Some(path) = dir.join(&item.name).strip_prefix(repository) else { return Ok(()) };
+            let inside = Inside { path: path.to_bytes(), repository: repository.clone() };
+            if !item.entry.is_live() && item.record.value().is_some_and(|value| matter(&inside, value)) {
                 let informed =
                     item.entry.register.writes().any(|(_, dot)| has_seen_all(view, dot.writer, link));
-                leaving.insert(inside.path, Leaving { path, record: item.record.clone(), informed });
+                let (dir, name, record) = (dir.clone(), item.name.clone(), item.record.clone());
+                leaving.insert(inside.path, Leaving { dir, name, record, informed });
             }
             Ok(())
         },
