@@ -21,6 +21,8 @@ pub struct Patterns(Option<Arc<Compiled>>);
 struct Compiled {
     lines: Vec<String>,
     matcher: Gitignore,
+    /// Of the lines that name something in a `.git`.
+    naming_git: Gitignore,
 }
 
 /// What is wrong with a list, and how to put it right.
@@ -61,15 +63,19 @@ impl Patterns {
         if lines.is_empty() {
             return Ok(Self::default());
         }
-        let mut builder = GitignoreBuilder::new(".");
-        builder.allow_unclosed_class(false);
-        for (index, line) in lines.iter().enumerate().filter(|(_, line)| !line.starts_with('#')) {
-            let mistake = |fix: String| Mistake::at(index, line.as_bytes(), fix);
-            let glob = to_glob(line).map_err(|fix| mistake(fix.to_owned()))?;
-            builder.add_line(None, &glob).map_err(|error| mistake(fix_for(error)))?;
-        }
-        let matcher = builder.build().map_err(|_| too_large())?;
-        Ok(Self(Some(Arc::new(Compiled { lines, matcher }))))
+        let compile = |takes: fn(&str) -> bool| {
+            let mut builder = GitignoreBuilder::new(".");
+            builder.allow_unclosed_class(false);
+            for (index, line) in lines.iter().enumerate().filter(|(_, it)| !it.starts_with('#') && takes(it))
+            {
+                let mistake = |fix: String| Mistake::at(index, line.as_bytes(), fix);
+                let glob = to_glob(line).map_err(|fix| mistake(fix.to_owned()))?;
+                builder.add_line(None, &glob).map_err(|error| mistake(fix_for(error)))?;
+            }
+            builder.build().map_err(|_| too_large())
+        };
+        let (matcher, naming_git) = (compile(|_| true)?, compile(|line| line.contains(".git/"))?);
+        Ok(Self(Some(Arc::new(Compiled { lines, matcher, naming_git }))))
     }
 
     /// Reads a file as git does: a BOM is skipped, and a line ends with LF or CRLF.
@@ -98,11 +104,14 @@ impl Patterns {
     /// What the last pattern that fits `path` itself says: true, or false if it starts with `!`.
     /// `path` has slashes, and starts from the directory that the list is for.
     pub fn verdict(&self, path: &[u8], is_directory: bool) -> Option<bool> {
-        match self.0.as_ref()?.matcher.matched(OsStr::from_bytes(path), is_directory) {
-            Match::None => None,
-            Match::Ignore(_) => Some(true),
-            Match::Whitelist(_) => Some(false),
+        let Compiled { matcher, naming_git, .. } = &**self.0.as_ref()?;
+        let verdict = judge(matcher, path, is_directory)?;
+        // A rule that was meant for the working tree, such as `*.idx`, must not break a repository that syncs.
+        let syncs = |repository: &[u8]| judge(matcher, &[repository, b"HEAD"].concat(), false) != Some(true);
+        if verdict && repository_needing(path).is_some_and(syncs) {
+            return judge(naming_git, path, is_directory);
         }
+        Some(verdict)
     }
 
     /// The verdict on the file at `path`, or else on the nearest directory above it that has one.
@@ -114,6 +123,21 @@ impl Patterns {
                 .is_ignore()
         })
     }
+}
+
+fn judge(matcher: &Gitignore, path: &[u8], is_directory: bool) -> Option<bool> {
+    match matcher.matched(OsStr::from_bytes(path), is_directory) {
+        Match::None => None,
+        Match::Ignore(_) => Some(true),
+        Match::Whitelist(_) => Some(false),
+    }
+}
+
+/// The directory called `.git` or `NAME.git`, with its slash, if `path` is among its objects or refs.
+pub(super) fn repository_needing(path: &[u8]) -> Option<&[u8]> {
+    let (repository, inside) = path.split_at(memchr::memmem::find(path, b".git/")? + b".git/".len());
+    let mut names = inside.split(|&byte| byte == b'/');
+    names.any(|name| matches!(name, b"objects" | b"refs" | b"packed-refs")).then_some(repository)
 }
 
 /// Respells a line where the `ignore` crate would read it otherwise than git: it takes braces for
@@ -205,6 +229,22 @@ impl Cbor for Patterns {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn objects_and_refs_are_hidden_only_by_name_or_with_their_repository() {
+        let hides = |(list, path): (&str, &str)| {
+            Patterns::parse(list.as_bytes()).unwrap().verdict(path.as_bytes(), false) == Some(true)
+        };
+        let (pack, branch) = ("w/.git/objects/pack/p.idx", "store.git/refs/heads/build");
+        assert_eq!([("*.idx", pack), ("build", branch)].map(hides), [false; 2]);
+        let hidden = [
+            ("*\n!*/", pack),
+            ("*.git/refs/heads/*\nbuild", branch),
+            ("config", ".git/config"),
+            ("*.idx", "objects/p.idx"),
+        ];
+        assert_eq!(hidden.map(hides), [true; 4]);
+    }
 
     #[test]
     fn a_mistake_names_its_line_and_the_fix() {

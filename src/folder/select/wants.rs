@@ -1,5 +1,6 @@
 //! The `[want]` rules: which content a replica fetches. Pure.
 
+use super::patterns::repository_needing;
 use super::{IGNORE_FILE, Patterns};
 use crate::dag::RelPath;
 use crate::dag::cbor::cbor_struct;
@@ -30,7 +31,9 @@ impl Wants {
         if self.is_everything() || is_rules() || self.always.covers(path) {
             Some(u64::MAX)
         } else {
-            (!self.skip.covers(path)).then(|| self.max_size.unwrap_or(u64::MAX))
+            // Otherwise a `git gc` would trade a repository's small files for a pack that never comes.
+            let limit = || self.max_size.filter(|_| repository_needing(&path.to_bytes()).is_none());
+            (!self.skip.covers(path)).then(|| limit().unwrap_or(u64::MAX))
         }
     }
 }
@@ -49,6 +52,7 @@ mod tests {
         let wanted =
             [("a", 20), ("x/events/y/a.mp4", 99), ("raw/a.txt", 1), ("raw/.puenteignore", 99), ("raw", 1)];
         assert_eq!(wanted.map(wants), [true; 5]);
+        assert_eq!([("w/.git/objects/pack/p", 99), ("raw/.git/objects/pack/p", 1)].map(wants), [true, false]);
         assert_eq!([("a", 21), ("x/a.mp4", 0), ("raw/x/a", 1), ("events", 21)].map(wants), [false; 4]);
     }
 }
