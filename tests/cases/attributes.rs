@@ -106,6 +106,24 @@ fn a_replica_without_the_settings_relays_attributes_also_of_files_that_it_edits(
 }
 
 #[test]
+fn a_rename_on_a_replica_without_the_settings_takes_attributes_along() {
+    let pair @ Pair { a, b, .. } = &Pair::new(&World::new(), Way::LOCAL, &[("f", "1"), ("d/g", "2")]);
+    let c = &pair.world.replica("c");
+    [a, c].iter().for_each(|folder| replicate(folder, ALL));
+    ["f", "d", "d/g"].iter().for_each(|path| set(a, path, "user.tag", b"red"));
+    pair.sync().ok();
+    b.rename("f", "moved");
+    b.rename("d", "e");
+    for other in [a, c] {
+        meet(b, other).ok();
+        assert_eq!(
+            ["moved", "e", "e/g"].map(|path| xattr(other, path, "user.tag")),
+            ["red"; 3].map(|it| Some(it.into()))
+        );
+    }
+}
+
+#[test]
 fn an_xattr_is_not_set_through_a_hard_link() {
     let pair @ Pair { a, b, world, .. } = &replicating("xattrs = true", &[("f", "1")]);
     std::fs::hard_link(b.at("f"), world.path("outside")).unwrap();

@@ -6,10 +6,12 @@
 
 mod acl;
 mod disk;
+mod moves;
 mod note;
 mod portable;
 
 pub use disk::give;
+pub use moves::Moves;
 pub use note::note;
 
 use super::record::Shown;

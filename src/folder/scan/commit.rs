@@ -11,6 +11,7 @@ use super::walk::Report;
 use crate::dag::cbor::Writer;
 use crate::dag::{Domain, RelPath};
 use crate::error::Doing;
+use crate::folder::attributes::Moves;
 use crate::folder::checkout::{self, Updates};
 use crate::folder::edit::unheard_deletion;
 use crate::folder::flush::Unflushed;
@@ -41,6 +42,7 @@ pub struct Committer<'a> {
     pub notices: Vec<Notice>,
     pub repositories: Repositories,
     turnover: Turnover,
+    moves: Moves,
     /// Whether a part of the scan should not be kept without the rest.
     indivisible: bool,
     /// Whether it must not be: another file system is mounted, and its files are not all looked at yet.
@@ -69,6 +71,7 @@ impl<'a> Committer<'a> {
             notices,
             repositories: Repositories::default(),
             turnover,
+            moves: Moves::default(),
             indivisible: false,
             remounted: false,
             batch,
@@ -103,6 +106,7 @@ impl<'a> Committer<'a> {
                 self.commit(txn, state, &mut updates)?;
                 updates.finish(txn)?;
                 if ended {
+                    std::mem::take(&mut self.moves).finish(self.work, self.view, txn, state)?;
                     match finish() {
                         Err(Error::Cancelled) if self.keep_a_part(txn)? => stopped = true,
                         finished => finished?,
@@ -212,6 +216,9 @@ impl<'a> Committer<'a> {
             git::note_gist(root, (dir, name), [&old, &record], &before, register, commit.dot);
             if !attributes::note(replicated, root, (dir, name), &old, &mut record, register, commit.dot) {
                 self.notices.push(Notice::AttributesTooLarge(dir.join(name)));
+            }
+            if self.view.state.ledger.root.is_some() {
+                self.moves.note(replicated, dir, [&old, &record], &before);
             }
             // The ledger notes its own changes.
             if entry.register == before && pending::is_unsettled(entry, &record) {
