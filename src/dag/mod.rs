@@ -6,6 +6,7 @@ pub mod delta;
 pub mod digest;
 mod hash;
 mod name;
+pub mod ranges;
 pub mod recipe;
 #[cfg(test)]
 pub(crate) mod samples;

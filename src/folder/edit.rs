@@ -105,6 +105,7 @@ impl Work<'_> {
         occasion: &Occasion,
     ) -> Result<Applied> {
         let view = self.folder.store.view()?;
+        self.progress.begin(Phase::Verifying);
         let Gathered { recipes, failed } = self.gather(&view, edits)?;
         let selection = self.selection()?;
         let cause = |edit: &Edit| {
@@ -127,13 +128,21 @@ impl Work<'_> {
         Ok(applied)
     }
 
+    /// Writes all of `edits` or none, for an apply that is under way.
+    pub(super) fn write_all(&self, view: &View, edits: &[Edit]) -> Result<()> {
+        let Gathered { recipes, failed } = self.gather(view, edits)?;
+        match failed.into_values().next() {
+            Some(cause) => Err(io::Error::other(cause.to_string())).doing(|| "stage a file"),
+            None => self.write_edits(view, edits.iter(), &recipes),
+        }
+    }
+
     /// Puts the bytes where the apply looks first, durably.
     fn gather(&self, view: &View, edits: &[Edit]) -> Result<Gathered> {
         let deleted = edits.iter().filter(|edit| edit.version.value == Value::Tombstone && !edit.also.copies);
         let deleted: HashSet<&RelPath> = deleted.map(|edit| &edit.path).collect();
         let (mut recipes, mut failed, mut gathered) = (Vec::new(), HashMap::new(), HashSet::new());
         let mut areas = HashMap::new();
-        self.progress.begin(Phase::Verifying);
         for edit in edits {
             let Some((origin, content)) = edit.origin.as_ref().zip(edit.version.value.content()) else {
                 continue;

@@ -13,6 +13,8 @@ use std::os::unix::fs::FileExt;
 
 use parking_lot::Mutex;
 
+use crate::dag::ranges::joined;
+
 /// A smaller file goes through the cache, which lets many share one request to the disk.
 const WORTH_DIRECT: usize = 128 << 10;
 /// No device asks for more.
@@ -91,15 +93,9 @@ pub struct DirectWriter {
 impl DirectWriter {
     /// Both handles are to the same file. `planned` is in ascending order.
     pub fn new(cached: File, direct: File, planned: impl Iterator<Item = Range<u64>>) -> Self {
-        let mut joined: Vec<Range<u64>> = Vec::new();
-        for range in planned {
-            match joined.last_mut() {
-                Some(last) if last.end == range.start => last.end = range.end,
-                _ => joined.push(range),
-            }
-        }
-        let window_len = window_len(joined.last().map_or(0, |last| last.end));
-        Self { cached, direct, window_len, planned: joined, windows: Mutex::default() }
+        let planned = joined(planned);
+        let window_len = window_len(planned.last().map_or(0, |last| last.end));
+        Self { cached, direct, window_len, planned, windows: Mutex::default() }
     }
 
     pub fn write_at(&self, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {

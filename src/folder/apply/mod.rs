@@ -17,6 +17,7 @@ mod hold;
 mod layout;
 mod missing;
 mod needs;
+mod pass;
 mod place;
 mod recipes;
 mod renames;
@@ -31,22 +32,16 @@ mod tidy;
 mod walk;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 pub use batch::{Action, Change, Group, Site};
 pub use counts::Counts;
-use crossbeam_channel::Receiver;
-use parking_lot::Mutex;
 pub(super) use tidy::{partial_hash, partial_name, recover};
 
-use self::feed::{Feed, Here, News};
-use self::heritage::Heritage;
 use self::needs::Needs;
+use self::pass::Pass;
 use self::place::Placed;
+use self::renames::{Directories, Renames};
 use self::setback::Setbacks;
-use self::sources::Sources;
-use self::stage::Stager;
-use self::walk::Walk;
 use super::checkout::Updates;
 use super::git::Errands;
 use super::history::Occasion;
@@ -55,15 +50,12 @@ use super::plan::Step;
 use super::record::{Record, Shown};
 use super::select::Selection;
 use super::supply::Supplier;
-use super::{Cause, Notice, Problem, Work, joined, sys};
+use super::{Cause, Notice, Problem, Work};
+use crate::Result;
 use crate::dag::RelPath;
-use crate::error::Doing;
 use crate::ledger::Position;
-use crate::store::{self, Durability, View};
-use crate::{Error, Result};
+use crate::store::{self, Durability};
 
-/// Requests that may be under way. At up to 512 KiB each, they keep a long, fast link full.
-const QUEUED_JOBS: usize = 128;
 /// Far more than any chain of fallbacks needs.
 const MAX_PASSES: usize = 32;
 
@@ -116,11 +108,7 @@ impl Work<'_> {
             }
             if needs.names == 0 || !busy {
                 needs.order.explain(&mut problems);
-                let view = self.folder.store.view()?;
-                view.state
-                    .all_mounts()
-                    .filter(|_| selection.scope.is_whole() && selection.waiting.is_empty())
-                    .for_each(|mount| tidy::purge_partial(self.folder, &mount, |hash| needs.wants(hash)));
+                self.purge_partial(selection, &needs)?;
                 return Ok(Passes::Done(Applied {
                     counts: placed.counts,
                     problems: most_telling(problems),
@@ -129,22 +117,11 @@ impl Work<'_> {
                 }));
             }
             let directories = std::mem::take(&mut needs.directories);
-            let mut renames = if std::mem::replace(&mut tried_renames, true) {
-                Default::default()
-            } else {
-                directories.renames()
-            };
-            drop(directories);
-            renames.retain(|to, (from, _)| {
-                self.may_rename(selection, from, to) && !self.holds_a_busy_database(from)
-            });
+            let renames = self
+                .renames(selection, (!std::mem::replace(&mut tried_renames, true)).then_some(directories));
             if !renames.is_empty() {
                 drop(needs);
-                let around = |to: &RelPath| to.split().map(|(dir, name)| Position::around(dir, &name));
-                let touched = Touched::new(&renames.keys().filter_map(around).collect::<Vec<_>>());
-                let pass_of = Pass { work: self, selection, supplier: None, occasion, first: false };
-                // What fails here is tried again file by file.
-                pass_of.run(&touched, Needs::renaming(renames), &mut Setbacks::default(), &mut placed)?;
+                self.rename_directories(selection, renames, occasion, &mut placed)?;
                 continue;
             }
             if pass == 0 {
@@ -157,13 +134,45 @@ impl Work<'_> {
             pass += 1;
             // A deletion may have freed a name that differs only in case.
             if !busy && !std::mem::replace(&mut retried_names, true) && placed.counts.deleted > 0 {
-                setbacks.failed.retain(|_, cause| {
-                    busy |= *cause == Cause::NameTaken;
-                    *cause != Cause::NameTaken
-                });
+                let failed = setbacks.failed.len();
+                setbacks.failed.retain(|_, cause| *cause != Cause::NameTaken);
+                busy = setbacks.failed.len() < failed;
             }
             busy &= pass < MAX_PASSES;
         }
+    }
+
+    /// The moved directories that can each be renamed whole.
+    fn renames(&self, selection: &Selection, directories: Option<Directories>) -> Renames {
+        let mut renames = directories.map(|it| it.renames()).unwrap_or_default();
+        renames.retain(|to, (from, _)| {
+            self.may_rename(selection, from, to) && !self.holds_a_busy_database(from)
+        });
+        renames
+    }
+
+    /// What fails here is tried again file by file.
+    fn rename_directories(
+        &self,
+        selection: &Selection,
+        renames: Renames,
+        occasion: &Occasion,
+        placed: &mut Placed,
+    ) -> Result<()> {
+        let around = |to: &RelPath| to.split().map(|(dir, name)| Position::around(dir, &name));
+        let touched = Touched::new(&renames.keys().filter_map(around).collect::<Vec<_>>());
+        let pass = Pass { work: self, selection, supplier: None, occasion, first: false };
+        pass.run(&touched, Needs::renaming(renames), &mut Setbacks::default(), placed).map(drop)
+    }
+
+    /// Removes the partial content that no path needs, if `needs` speaks for the whole folder.
+    fn purge_partial(&self, selection: &Selection, needs: &Needs) -> Result<()> {
+        if selection.scope.is_whole() && selection.waiting.is_empty() {
+            for mount in self.folder.store.view()?.state.all_mounts() {
+                tidy::purge_partial(self.folder, &mount, |hash| needs.wants(hash));
+            }
+        }
+        Ok(())
     }
 
     /// Finds what is left to do on the disk, and the positions where. Steps that change only a record
@@ -234,102 +243,4 @@ fn most_telling(mut problems: Vec<Problem>) -> Vec<Problem> {
         next.cause == Cause::Interrupted && next.path.starts_with(&kept.path)
     });
     problems
-}
-
-struct Pass<'a> {
-    work: &'a Work<'a>,
-    selection: &'a Selection,
-    supplier: Option<&'a dyn Supplier>,
-    occasion: &'a Occasion,
-    first: bool,
-}
-
-impl Pass<'_> {
-    /// Returns whether another pass could do more.
-    fn run(
-        &self,
-        touched: &Touched,
-        mut needs: Needs,
-        setbacks: &mut Setbacks,
-        placed: &mut Placed,
-    ) -> Result<bool> {
-        let (work, view) = (self.work, self.work.folder.store.view()?);
-        // A later pass is for what an earlier one failed at, unless it is only the turn of a repository's refs.
-        let retries = !self.first && needs.files > needs.order.pointers;
-        needs.look_at_home(work.folder, &view, retries || self.supplier.is_none_or(Supplier::is_sparing))?;
-        sys::heap::trim();
-        let stager =
-            Stager { work, supplier: self.supplier, setbacks: Mutex::default(), failure: Mutex::default() };
-        let (jobs, queued) = crossbeam_channel::bounded(QUEUED_JOBS);
-        let (news, to_place) = crossbeam_channel::bounded(1);
-        let queued = Mutex::new(queued);
-        // More than there are cores, since some are often waiting for the disk.
-        let workers = (rayon::current_num_threads() + 2)
-            .min(8)
-            .min(1 + needs.names as usize / 16 + (needs.bytes >> 20) as usize);
-        let busy = std::thread::scope(|scope| {
-            (0..workers).for_each(|_| drop(scope.spawn(|| stager.work_on(&queued))));
-            let placer = scope.spawn(|| place_all(&stager, to_place, placed));
-            let feed = Feed::new(&stager, self.occasion, jobs, news, view.state.last_batch);
-            let busy = self.walk(&stager, &view, setbacks, feed, touched, needs);
-            joined(placer);
-            busy
-        });
-        sys::heap::trim();
-        let Stager { setbacks: learned, failure, .. } = stager;
-        setbacks.absorb(learned.into_inner());
-        setbacks.failed.extend(placed.problems.drain(..).map(|problem| (problem.path, problem.cause)));
-        failure.into_inner().map_or(busy, Err)
-    }
-
-    fn walk(
-        &self,
-        stager: &Stager<'_>,
-        view: &View,
-        setbacks: &Setbacks,
-        feed: Feed<'_>,
-        touched: &Touched,
-        needs: Needs,
-    ) -> Result<bool> {
-        let root = sys::stat(&self.work.folder.root).doing(|| "read the folder")?.print;
-        let site = Site { path: RelPath::ROOT, inode: root.inode, mode: root.mode, mtime: None };
-        let keeps_deleted = self.first && needs.files > 0;
-        let sources = Sources::new(stager, view, setbacks, needs);
-        let mut walk = Walk {
-            stager,
-            view,
-            selection: self.selection,
-            setbacks,
-            feed,
-            sources,
-            keeps_deleted,
-            busy: false,
-        };
-        let heritage = Heritage::of_directory(&self.work.folder.root).doing(|| "read the folder")?;
-        let here = Here { site, mount: RelPath::ROOT, hidden: None, heritage: Arc::new(heritage) };
-        let walked = walk.directory(&RelPath::ROOT, Some(&here), view.state.ledger.root.as_ref(), touched);
-        let closed = walk.feed.close();
-        walked.and(closed).map(|()| walk.busy)
-    }
-}
-
-/// Places each batch once it is staged. A batch that fails is left for recovery, with those after it.
-fn place_all(stager: &Stager<'_>, news: Receiver<News>, placed: &mut Placed) {
-    for news in news {
-        let (batch, unfinished) = match news {
-            News::Closed { batch, unfinished } => (batch, unfinished),
-            News::Stretched(mount) => {
-                // Through a handle of its own, so that the batch's flush still hears of a failed write.
-                let _ = stager.work.folder.root.descend(&mount).and_then(|dir| dir.sync_file_system());
-                continue;
-            }
-        };
-        let _ = unfinished.recv();
-        let flushed = Arc::into_inner(batch)
-            .ok_or(Error::Cancelled)
-            .and_then(|batch| batch.flush(stager.work.folder).doing(|| "flush the staged files"));
-        if let Err(error) = flushed.and_then(|batch| batch.place(stager.work, placed)) {
-            return stager.fail(error);
-        }
-    }
 }

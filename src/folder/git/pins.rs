@@ -3,21 +3,16 @@
 //! They are synced like any ref. A name holds the start of its id, so no two replicas disagree on one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-use std::os::unix::fs::FileExt;
 
 use super::layout::PINS;
 use super::refs::{Refs, loose_ref};
 use crate::Result;
 use crate::causal::{Commit, Dot};
 use crate::dag::{RelPath, printable};
-use crate::error::Doing;
-use crate::folder::apply::partial_name;
 use crate::folder::conflict::Variant;
-use crate::folder::edit::Edit;
-use crate::folder::spot::Area;
+use crate::folder::edit::{Edit, Origin};
 use crate::folder::{Notice, Work, sys};
-use crate::ledger::{Content, Value, Version};
+use crate::ledger::{Value, Version};
 use crate::store::View;
 
 /// The most of a ref's name that goes into a pin's.
@@ -126,9 +121,8 @@ impl Work<'_> {
         for tip in tips {
             let (pin, (bytes, content)) = (tip.pin(), loose_ref(tip.id.as_bytes()));
             if pinned.insert(pin.clone()) && !view.tree().entry(&refs.path(&pin))?.is_live() {
-                self.lay_ready(&bytes, content).doing(|| "keep a commit in reach")?;
-                let value = Value::File(content);
-                edits.push(Edit::new(refs.path(&pin), Version { value, mode, mtime }, None));
+                let version = Version { value: Value::File(content), mode, mtime };
+                edits.push(Edit::new(refs.path(&pin), version, Some(Origin::Bytes(bytes.into()))));
                 names.push(printable(&pin));
             }
         }
@@ -139,15 +133,9 @@ impl Work<'_> {
         if !view.tree().entry(&home)?.is_directory() {
             edits.push(Edit::new(home, Version { mtime, ..directory }, None));
         }
-        self.write_edits(&view, edits.iter(), &[])?;
+        self.write_all(&view, &edits)?;
         names.sort();
         names.truncate(NAMED);
         Ok(Some(Notice::Pinned { repository: repository.clone(), refs: names }))
-    }
-
-    fn lay_ready(&self, bytes: &[u8], content: Content) -> io::Result<()> {
-        let area = self.folder.ensure_area(&RelPath::ROOT, Area::Partial)?;
-        let file = area.open_for_update(&partial_name(content.hash))?;
-        file.write_all_at(bytes, 0).and_then(|()| file.sync_all()).and_then(|()| area.sync())
     }
 }

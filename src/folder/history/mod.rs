@@ -113,6 +113,10 @@ pub fn slot_name(slot: u32) -> Vec<u8> {
     format!("{slot:032}").into_bytes()
 }
 
+fn is_slot(name: &[u8]) -> bool {
+    name.first().is_some_and(u8::is_ascii_digit)
+}
+
 pub(super) fn start_log(batch: &Dir, occasion: &Occasion) -> io::Result<SequenceWriter> {
     let mut log = SequenceWriter::create(batch, LOG)?;
     log.push(occasion).map(|()| log)

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::usage::{DAY, Usage, footprints};
-use super::{Events, LOG, Log, Occasion, batch_name, batch_numbers, micros_now, slot_name};
+use super::{Events, LOG, Log, Occasion, batch_name, batch_numbers, is_slot, micros_now, slot_name};
 use crate::Result;
 use crate::dag::RelPath;
 use crate::error::Doing;
@@ -191,10 +191,6 @@ impl Pruner<'_> {
         batch.rename_over(NEW_LOG, &batch, LOG)?;
         batch.sync()
     }
-}
-
-fn is_slot(name: &[u8]) -> bool {
-    name.first().is_some_and(u8::is_ascii_digit)
 }
 
 /// How many batches, of those made at `times` in this order, are from before `cutoff`. One that claims
