@@ -6,12 +6,17 @@ use super::{Errands, Known, Live, Shelf};
 use crate::Result;
 use crate::causal::WriterId;
 use crate::dag::RelPath;
+use crate::folder::select::{IGNORE_FILE, Selection};
 use crate::folder::{Problem, Work, random};
 
 /// Why a file stays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     InConflict,
+    /// It is ignored here, so it may have changed unseen.
+    Ignored,
+    /// It is an ignore file. Without it, what it hides would be sent.
+    HoldsRules,
     /// No other replica is known to hold this version.
     OnlyCopy,
     /// This replica holds it, and is waiting to drop it too.
@@ -25,7 +30,16 @@ pub enum Refusal {
 impl Refusal {
     /// Whether an answer to the question that stands could still let the file go.
     pub fn may_pass(self) -> bool {
-        !matches!(self, Self::InConflict | Self::NotAsked)
+        matches!(self, Self::OnlyCopy | Self::AlsoDropping(_) | Self::Unconfirmed(_))
+    }
+
+    /// What keeps the file at `path` whatever the others say.
+    fn by_rules(selection: &Selection, path: &RelPath) -> Option<Self> {
+        if selection.ignores(path, false) {
+            Some(Self::Ignored)
+        } else {
+            path.names().next_back().is_some_and(|name| name == *IGNORE_FILE).then_some(Self::HoldsRules)
+        }
     }
 }
 
@@ -39,14 +53,14 @@ pub struct Dropped {
 
 impl Work<'_> {
     /// Durably asks the others to confirm the files at and beneath `top`. An intent that names them all
-    /// already keeps its nonce, since its answers may be on their way. Returns how many files are here.
+    /// already keeps its nonce, since its answers may be on their way. Returns how many files it names.
     pub fn intend_to_drop(&self, top: &RelPath) -> Result<u64> {
         let view = self.folder.store.view()?;
         let (known, mut shelf) = (Known::from(&view), Shelf::new(&view));
         let standing = Errands::read(&view, &view.state)?.intents.into_iter().find(|it| it.top == *top);
-        let (mut here, mut named) = (0, true);
+        let (selection, mut here, mut named) = (self.selection()?, 0, true);
         let fresh = Intent::new(known, top, random()?, &mut |live| {
-            let held = shelf.has(live)?;
+            let held = shelf.has(live)? && Refusal::by_rules(&selection, live.path).is_none();
             here += u64::from(held);
             named &= !held || standing.as_ref().is_some_and(|it| it.names(live));
             Ok(held)
@@ -102,11 +116,15 @@ impl Work<'_> {
                 (None, Some(holder)) => Refusal::AlsoDropping(holder),
             })
         };
+        let selection = self.selection()?;
         known.each_live(top, |live| {
-            match assurance.as_ref().and_then(|it| it.confirmer(live)) {
+            let confirmer = assurance.as_ref().and_then(|it| it.confirmer(live));
+            match (Refusal::by_rules(&selection, live.path), confirmer) {
                 _ if !shelf.has(live)? => {}
-                Some(confirmer) => dropped.files.push((live.path.clone(), live.content.size, confirmer)),
-                None => dropped.refused.push((live.path.clone(), refusal(live)?)),
+                // One that is only beneath a named directory was not meant.
+                (Some(why), _) => dropped.refused.extend((live.path == top).then(|| (top.clone(), why))),
+                (None, Some(by)) => dropped.files.push((live.path.clone(), live.content.size, by)),
+                (None, None) => dropped.refused.push((live.path.clone(), refusal(live)?)),
             }
             Ok(())
         })?;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use super::lenders::within_reach;
 use super::roster::Roster;
 use super::route::PEER_HELP;
 use super::summary::Visit;
@@ -62,7 +63,11 @@ impl Args {
         if self.cancel {
             return run.cancel(self.json);
         }
-        let is_waiting = run.intend()? && run.ask_and_drop(self.peers)?;
+        let is_waiting = if run.intend()? {
+            run.ask_and_drop(self.peers)?
+        } else {
+            run.drop_confirmed().map(|()| false)?
+        };
         run.report(is_waiting, self.json)
     }
 }
@@ -88,7 +93,7 @@ impl Run<'_> {
         Ok(Exit::Done)
     }
 
-    /// Returns whether any of the files is here.
+    /// Returns whether there is any file to ask about.
     fn intend(&self) -> Result<bool, Stop> {
         self.work(|work| {
             work.scan(false)?;
@@ -100,10 +105,7 @@ impl Run<'_> {
     /// Returns whether the question stands, for replicas that have yet to hear it.
     fn ask_and_drop(&mut self, mut peers: Vec<OsString>) -> Result<bool, Stop> {
         if peers.is_empty() {
-            let listed = self.replica.peers()?;
-            peers.extend(
-                listed.iter().filter(|it| it.location.is_some() && !it.read_only).map(|it| (&it.name).into()),
-            );
+            peers.extend(within_reach(self.context, &self.replica)?.into_iter().map(|it| it.name.into()));
         }
         // A peer that takes nothing from us hears the question only as a sync ends.
         for _ in 0..2 {
@@ -187,7 +189,7 @@ impl Run<'_> {
                 confirmers.join(", ")
             ));
         } else if kept.is_empty() {
-            console.out("Nothing to drop: no file there is held by this replica.");
+            console.out("Nothing to drop: this replica holds no file there that could go.");
         }
         if kept.is_empty() {
             return Ok(Exit::Done);
@@ -207,6 +209,8 @@ impl Run<'_> {
 fn explain(refusal: Refusal, roster: &Roster, asked: &BTreeSet<WriterId>) -> String {
     match refusal {
         Refusal::InConflict => "it is in conflict; resolve that first".into(),
+        Refusal::Ignored => "it is ignored here, so puente does not change it".into(),
+        Refusal::HoldsRules => "without its rules, the files that it hides would be synced".into(),
         Refusal::OnlyCopy => "no other replica is known to hold this version, so this may be the last copy; \
                               `puente request PATH --to NAME` sends it to one"
             .into(),

@@ -1,7 +1,7 @@
 //! `puente get`
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
@@ -10,22 +10,26 @@ use super::edited::SHORT_LIST;
 use super::lenders::{Lenders, Meet};
 use super::route::PEER_HELP;
 use super::text::{self, grouped};
-use super::{Context, Exit, Failure, Outcome, Stop, ls, naming};
+use super::{Context, Exit, Failure, Outcome, Stop, ls, naming, sync};
 use crate::dag::RelPath;
 use crate::folder::history::Occasion;
 use crate::folder::select::Scope;
 use crate::folder::{Cause, Problem, Rules, Work};
 use crate::replica::Replica;
-use crate::session::Options;
+use crate::session::{Options, Report};
 
 const NOBODY: &str =
     "no peer that was reached holds it; it is pending now, and comes with the first sync that can bring it";
+const POSTED: &str = "asked for through the drop box; once a peer that holds it has been there, `puente get` or a sync brings it";
 
 /// Fetch files that the [want] rules skip, and keep them up to date
 ///
 /// Asks one peer after another for the latest version of each file at and beneath each PATH. No other file
 /// changes, on either side. Later versions arrive with every sync, until `puente drop`. For the files that
 /// a directory will hold in future too, add it to `always` under [want] in .puente/config.toml.
+///
+/// Drop boxes come last. Each gets an ordinary, whole sync, which takes the files if they are waiting, and
+/// otherwise asks for them.
 #[derive(clap::Args)]
 #[command(after_help = PEER_HELP)]
 pub struct Args {
@@ -48,6 +52,8 @@ struct Get<'a> {
     sought: BTreeMap<RelPath, bool>,
     /// Whether the ledger has every one of `paths`.
     all_known: bool,
+    /// Whether a drop box has been told what is missing.
+    posted: bool,
     /// What the last peer's sync ran into here.
     problems: Vec<Problem>,
 }
@@ -56,15 +62,19 @@ impl Args {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let (replica, paths) = naming::locate_all(context, &self.paths)?;
         context.defer_to_server(&replica)?;
-        let lenders = Lenders::new(context, &replica, &self.peers)?;
+        let mut lenders = Lenders::new(context, &replica, &self.peers)?;
+        let boxes = lenders.take_boxes();
         let (sought, problems) = Default::default();
-        let mut get = Get { context, replica, paths, sought, all_known: false, problems };
+        let mut get = Get { context, replica, paths, sought, all_known: false, posted: false, problems };
         get.look_at_home()?;
-        let exit = if get.is_done() { Exit::Done } else { lenders.each(|meet| get.ask(meet))? };
+        let mut exit = if get.is_done() { Exit::Done } else { lenders.each(|meet| get.ask(meet))? };
+        for word in &boxes {
+            exit = exit.max(get.visit_box(word)?);
+        }
         let held = context.hold(&get.replica)?;
         let view = held.folder.store.view()?;
         get.paths.iter().try_for_each(|path| ls::check_known(&view, path))?;
-        Ok(exit.max(get.report(self.json)))
+        Ok(get.report(self.json).max(if get.is_done() { Exit::Done } else { exit }))
     }
 }
 
@@ -85,20 +95,42 @@ impl Get<'_> {
         context.remark(None, &context.with_progress(|| work()?.scan(false))?.notices, &[]);
         self.pin(&work()?)?;
         self.problems = context.with_progress(|| work()?.apply(None, &Occasion::command("get")))?.problems;
+        work()?.tend(None)?;
         Ok(self.pin(&work()?).map(drop)?)
     }
 
-    /// The first sync may bring names that were not known, and a second then brings their content.
     fn ask(&mut self, meet: Meet<'_>) -> Result<bool, Stop> {
+        let (context, options) =
+            (self.context, Options { pull_only: true, scope: self.scope(), ..Options::default() });
+        self.seek(|| Ok(meet()?.sync(context, options.clone())?)).map(|()| self.is_done())
+    }
+
+    /// This sync is a whole one: what it left out of a waiting bundle would have to be sent again.
+    fn visit_box(&mut self, word: &OsStr) -> Outcome {
+        if self.is_done() {
+            return Ok(Exit::Done);
+        }
+        let (context, replica) = (self.context, self.replica.clone());
+        match self.seek(|| Ok(sync::unannounced(context, &replica, word)?.outcome?)) {
+            Ok(()) => {
+                self.posted = true;
+                Ok(Exit::Done)
+            }
+            Err(Stop::Failed(failure)) => Ok(failure.report(context.console)),
+            Err(served) => Err(served),
+        }
+    }
+
+    /// The first sync may bring names that were not known, and a second then asks for their content.
+    fn seek(&mut self, sync: impl Fn() -> Result<Report, Stop>) -> Result<(), Stop> {
+        let context = self.context;
         for _ in 0..2 {
-            let options = Options { pull_only: true, scope: self.scope(), ..Options::default() };
-            self.problems = meet()?.sync(self.context, options)?.here.problems;
-            let context = self.context;
+            self.problems = sync()?.here.problems;
             if !context.work(&*context.hold(&self.replica)?, |work| self.pin(work))? {
                 break;
             }
         }
-        Ok(self.is_done())
+        Ok(())
     }
 
     /// Returns whether any file is missing that was not sought before.
@@ -127,7 +159,9 @@ impl Get<'_> {
         let console = self.context.console;
         let causes: BTreeMap<_, _> = self.problems.iter().map(|it| (&it.path, &it.cause)).collect();
         let reason = |path: &RelPath| match path.ancestors().find_map(|above| causes.get(&above).copied()) {
-            None | Some(Cause::NotHeld) => NOBODY.to_owned(),
+            None | Some(Cause::NotHeld | Cause::NotInBundle) => {
+                if self.posted { POSTED } else { NOBODY }.to_owned()
+            }
             Some(cause) => cause.to_string(),
         };
         let those = |missing| self.sought.iter().filter(move |it| *it.1 == missing).map(|it| it.0);

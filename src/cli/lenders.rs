@@ -6,34 +6,55 @@ use super::meeting::Meeting;
 use super::route::Route;
 use super::{Context, Exit, Failure, Stop};
 use crate::Result;
+use crate::bundle::dropbox::is_same;
 use crate::folder::Work;
 use crate::folder::supply::Supplier;
 use crate::ledger::Tree;
 use crate::replica::Replica;
 use crate::replica::peers::Peer;
+use crate::transport::callable;
 
 pub type Meet<'a> = &'a dyn Fn() -> Result<Meeting, Stop>;
 
 pub struct Lenders<'a> {
     context: &'a Context<'a>,
     replica: Replica,
-    routes: Vec<Route>,
+    /// Each with the word that names it.
+    routes: Vec<(OsString, Route)>,
+}
+
+/// The peers to ask for files or their confirmation, if the user names none. Nothing is taken from one
+/// that is read-only.
+pub fn within_reach(context: &Context<'_>, replica: &Replica) -> Result<Vec<Peer>> {
+    let peers = replica.peers()?;
+    let (connected, others): (Vec<_>, Vec<_>) = (peers.iter().filter(|it| !it.read_only && !it.disabled))
+        .partition(|peer| peer.location.is_none() && context.is_connected(replica, peer));
+    Ok(callable(replica, others.into_iter()).into_iter().chain(connected).cloned().collect())
 }
 
 impl<'a> Lenders<'a> {
-    /// The peers in `given`, or else all that have an address. We take nothing from a read-only one
-    /// unless it is named.
+    /// The peers in `given`, or else all that are [`within_reach`].
     pub fn new(context: &'a Context<'a>, replica: &Replica, given: &[OsString]) -> Result<Self, Failure> {
         let peers = replica.peers()?;
-        let is_in_reach = |peer: &Peer| peer.location.is_some() || context.is_connected(replica, peer);
-        let listed = peers
-            .iter()
-            .filter(|peer| given.is_empty() && is_in_reach(peer) && !peer.read_only && !peer.disabled);
+        let listed = if given.is_empty() { within_reach(context, replica)? } else { Vec::new() };
         let routes = given
             .iter()
-            .map(|word| Route::resolve(context, &peers, word))
-            .chain(listed.map(Route::to).map(Ok));
-        Ok(Self { context, replica: replica.clone(), routes: routes.collect::<Result<_, _>>()? })
+            .map(|word| Ok((word.clone(), Route::resolve(context, &peers, word)?)))
+            .chain(listed.iter().map(|peer| Ok(((&peer.name).into(), Route::to(peer)))));
+        Ok(Self { context, replica: replica.clone(), routes: routes.collect::<Result<_, Failure>>()? })
+    }
+
+    /// Takes out the drop boxes, which only a sync can use. Returns a word for each that `--peer` accepts.
+    pub fn take_boxes(&mut self) -> Vec<OsString> {
+        let mut boxes: Vec<(OsString, String)> = Vec::new();
+        self.routes.retain(|(word, route)| {
+            let Route::DropBox(url) = route else { return true };
+            if !boxes.iter().any(|(_, other)| is_same(url, other)) {
+                boxes.push((word.clone(), url.clone()));
+            }
+            false
+        });
+        boxes.into_iter().map(|(word, _)| word).collect()
     }
 
     /// Gives `borrow` one peer's ledger and files after another, until it says that it has all it needs.
@@ -48,7 +69,7 @@ impl<'a> Lenders<'a> {
     /// Like [`Self::ask`], for a `visit` that makes its own use of each meeting.
     pub fn each(&self, mut visit: impl FnMut(Meet<'_>) -> Result<bool, Stop>) -> Result<Exit, Stop> {
         let mut failures = Vec::new();
-        for route in &self.routes {
+        for (_, route) in &self.routes {
             match visit(&|| self.meet(route.clone())) {
                 Ok(true) => return Ok(Exit::Done),
                 Ok(false) => {}
