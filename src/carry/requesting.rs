@@ -1,6 +1,7 @@
 //! Making and ending requests, and fetching what is sent here.
 
 use super::errands::view_if_requests;
+use super::holdings::Holdings;
 use super::requests::{Dockets, MAX_REQUESTS, Open, Request};
 use super::routing::Routing;
 use super::{Errands, Known, Live, Shelf};
@@ -97,8 +98,11 @@ impl Work<'_> {
         let (known, mut shelf) = (Known::from(&view), Shelf::new(&view));
         let before = Errands::read(&view, &view.state)?.docket;
         let mut docket = before.clone();
-        for Open { request, .. } in inbound(&view, peer)? {
-            let (selection, mut awaited) = (self.selection()?, false);
+        for Open { origin, request } in inbound(&view, peer)? {
+            // A sync that goes one way brings the origin's posts without its commits, which may be what it sends.
+            let sent = Holdings::of(known, origin)?.as_of.vector;
+            let mut awaited = origin != known.me && !known.lineage().knows_all(&sent)?;
+            let selection = self.selection()?;
             known.each_live(&request.path, |live| {
                 // One that has no pin yet came with a later merge.
                 let pinned = view.get(Table::Requested, live.path.sort_key())?.is_some();

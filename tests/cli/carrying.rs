@@ -172,3 +172,41 @@ fn a_read_only_mirror_is_believed_about_itself_and_vouches_for_nothing() {
     mirror.run(&["drop", "f"]).ok();
     assert_eq!((holders(&hub, "f"), hub.read("f")), (vec!["hub".to_owned()], "text".to_owned()));
 }
+
+#[test]
+fn a_drop_leaves_ignore_files_and_what_is_ignored() {
+    let [a, b] = World::new().synced(&[(".puenteignore", "secret"), ("f", "1"), ("own", "2")]);
+    a.write("secret", "3");
+    a.write(".puente/config.toml", "[ignore]\npatterns = ['own']");
+    a.run(&["drop", "."]).ok().prints("Dropped 1 file");
+    a.run(&["drop", ".puenteignore", "own"]).exits(5).complains("it hides").complains("own: it is ignored");
+    assert_eq!(a.listing(), [".puenteignore=secret", "own=2", "secret=3"]);
+    assert!(!b.has("secret"));
+}
+
+#[test]
+fn a_request_that_arrives_before_its_file_stays_open() {
+    let [a, b] = network(["a", "b"], &[[0, 1]]);
+    a.write("new.mp4", "sent");
+    a.run(&["request", "new.mp4", "--to", "b"]).ok();
+    (0..2).for_each(|_| _ = a.run(&["sync", "--pull-only"]).ok());
+    sync(&a, &b);
+    assert_eq!((b.read("new.mp4").as_str(), requests(&a)), ("sent", 0));
+}
+
+#[test]
+fn a_watching_daemon_delivers_to_a_directory_and_drops_on_the_word_of_a_caller() {
+    let world = World::new();
+    let ([a, b], caller) = (world.synced(&[]), world.replica("caller"));
+    skip_videos(&b);
+    ["films/clip.mp4", "films/v.mp4"].iter().for_each(|path| a.write(path, path));
+    let at_a = world.watch(&a, &[]);
+    a.write("mark", "");
+    at_a.await_sync(|| b.has("mark"));
+    a.run(&["request", "films/clip.mp4", "--to", "b"]).ok();
+    at_a.await_sync(|| b.has("films/clip.mp4"));
+    caller.pair(&a, &at_a);
+    let at_caller = world.watch(&caller, &[]);
+    at_caller.await_sync(|| caller.has("films/v.mp4"));
+    a.run(&["drop", "films/v.mp4"]).ok().prints("confirmed by caller");
+}

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::backoff::Backoff;
 use crate::causal::{Vector, WriterId};
 use crate::dag::Hash;
-use crate::gossip::Sums;
+use crate::gossip::{Sums, Topic};
 use crate::ledger::Ledger;
 use crate::session::message::Offer;
 use crate::store::State;
@@ -15,6 +15,8 @@ pub const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_PROBLEM_RETRY: Duration = Duration::from_secs(600);
 /// Gossip alone can wait for the next change to carry it.
 const GOSSIP_DELAY: Duration = Duration::from_secs(1);
+/// Somebody is waiting for these, so they go out at once, like a change.
+const URGENT: [Topic; 4] = [Topic::REQUESTS, Topic::CARGO, Topic::DROPS, Topic::CONFIRMATIONS];
 
 /// What this replica has to tell, at one moment.
 #[derive(Clone, PartialEq, Eq)]
@@ -58,7 +60,8 @@ impl Agenda {
         // What came from the peer, or reached it another way, is no news to it.
         let member = self.ending.writer_there.and_then(|writer| ledger.members.0.get(&writer));
         let has_all = told.vector == news.vector || member.is_some_and(|it| it.acknowledged == news.vector);
-        if !has_all || (self.ending.wanting && told.last_batch != news.last_batch) {
+        let is_urgent = URGENT.iter().any(|topic| told.gossip.1.get(topic) != news.gossip.1.get(topic));
+        if !has_all || is_urgent || (self.ending.wanting && told.last_batch != news.last_batch) {
             return Some(now);
         }
         let gossip = self.for_gossip.until.filter(|_| gossips && told.gossip != news.gossip);
