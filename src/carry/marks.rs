@@ -66,11 +66,19 @@ impl Marks {
     }
 
     pub fn has(&self, path: &RelPath, content: Content) -> bool {
+        self.mark(path, content).admits(|| self.rules.wants(path, content.size))
+    }
+
+    /// Whether the rules alone leave this out. Unlike [`Self::has`], that is sure also of a set that was cut.
+    pub fn rules_out(&self, path: &RelPath, content: Content) -> bool {
+        !self.rules.wants(path, content.size) && self.mark(path, content) == Mark::AsTheRules
+    }
+
+    fn mark(&self, path: &RelPath, content: Content) -> Mark {
         let own = [Scope::Version(content.hash.short()), Scope::File].map(|scope| (path.clone(), scope));
         let above = std::iter::successors(path.split(), |(dir, _)| dir.split());
         let mut keys = own.into_iter().chain(above.map(|(dir, _)| (dir, Scope::Beneath)));
-        let mark = keys.find_map(|key| self.marks.get(&key).copied()).unwrap_or(Mark::AsTheRules);
-        mark.admits(|| self.rules.wants(path, content.size))
+        keys.find_map(|key| self.marks.get(&key).copied()).unwrap_or(Mark::AsTheRules)
     }
 }
 

@@ -15,7 +15,7 @@ use super::{Folder, joined};
 use crate::dag::cbor::{cbor_enum, cbor_struct};
 use crate::dag::delta::{self, Signature};
 use crate::dag::{Hash, Lists, Name, Recipe, RelPath, digest};
-use crate::ledger::{Content, Value};
+use crate::ledger::{Content, Entry, Value};
 use crate::store::View;
 use crate::{Error, Result};
 
@@ -75,6 +75,16 @@ pub trait Supplier: Sync {
         true
     }
 
+    /// Whether it is known to leave out this version of `path`, so that asking would be in vain.
+    fn omits(&self, _path: &RelPath, _entry: &Entry, _content: Content) -> bool {
+        false
+    }
+
+    /// False if it [`omits`](Self::omits) nothing.
+    fn may_omit(&self) -> bool {
+        false
+    }
+
     /// Says about how much will be asked for, so that the peer can show the time left.
     fn announce(&self, _bytes: u64) -> Result<()> {
         Ok(())
@@ -124,9 +134,8 @@ impl Provider {
                 }
                 out.reserve(total as usize + 4 * pieces.len());
                 for piece in pieces {
-                    let file = self.open(folder, dir, &piece.name, |content| {
-                        content.hash.short() == piece.version
-                            && piece.offset.saturating_add(piece.len) <= content.size
+                    let file = self.open(folder, dir, &piece.name, piece.version, |content| {
+                        piece.offset.saturating_add(piece.len) <= content.size
                     })?;
                     push_part(out, |out| self.read(&file?, piece, out));
                 }
@@ -138,7 +147,8 @@ impl Provider {
                     .filter(|_| lists.len() <= MAX_REQUEST_PARTS)
                     .ok_or(Error::protocol("a request for chunk lists is malformed"))?;
                 if self.lists.as_ref().is_none_or(|(hash, _)| *hash != content.hash) {
-                    let file = self.open(folder, &dir, &name, |held| held == *content)?;
+                    let file =
+                        self.open(folder, &dir, &name, content.hash.short(), |held| held == *content)?;
                     let recipe =
                         file.ok().map(|file| recipe_of(&folder.store.view()?, *content, || Ok(file)));
                     self.lists = recipe.transpose()?.flatten().map(|recipe| (content.hash, recipe.lists()));
@@ -156,14 +166,16 @@ impl Provider {
         }
     }
 
-    /// Opens the place of `name` that shows a content that `wanted` accepts, or else a carried copy.
+    /// Opens the place of `name` that shows a content whose hash starts with `version`, and that `fits`.
     fn open(
         &mut self,
         folder: &Folder,
         dir: &RelPath,
         name: &Name,
-        wanted: impl Fn(Content) -> bool,
+        version: u64,
+        fits: impl Fn(Content) -> bool,
     ) -> Result<io::Result<File>> {
+        let wanted = |content: Content| content.hash.short() == version && fits(content);
         let (_, view, finder, opened) = match &mut self.last {
             Some(last) if last.0 == *dir => last,
             last => {
@@ -173,21 +185,15 @@ impl Provider {
         let place = finder.find(view, dir, name)?.filter(|record| !record.is_ignored()).and_then(|record| {
             record
                 .places()
-                .find(|(_, shown)| shown.value().content().is_some_and(&wanted))
+                .find(|(_, shown)| shown.value().content().is_some_and(wanted))
                 .map(|(copy, _)| copy)
         });
         Ok(match (place, opened) {
             (Some(None), Ok(opened)) => opened.open_file(name.as_bytes()),
             (Some(copy), _) => folder.open_spot(&Spot::of(dir, name, copy)),
-            (None, _) => match folder.area(&RelPath::ROOT, Area::Cargo) {
-                Ok(cargo) => {
-                    let entry = view.tree().entry(&dir.join(name))?;
-                    let live = entry.values().filter_map(Value::content).find(|&content| wanted(content));
-                    live.map_or(Err(io::ErrorKind::NotFound.into()), |it| {
-                        cargo.open_file(&partial_name(it.hash))
-                    })
-                }
-                Err(error) => Err(error),
+            (None, _) => match twin(view, version, wanted)? {
+                Some(spot) => folder.open_spot(&spot),
+                None => open_carried(folder, view, &dir.join(name), wanted)?,
             },
         })
     }
@@ -201,6 +207,30 @@ impl Provider {
         delta::encode(base, &self.buffer, out);
         Ok(())
     }
+}
+
+/// Another place that shows a large file. It is asked for under only one of its paths, which may be left
+/// out here.
+fn twin(view: &View, version: u64, wanted: impl Fn(Content) -> bool) -> Result<Option<Spot>> {
+    for (content, path) in checkout::large_files(view, &version.to_be_bytes())? {
+        let record = checkout::record(view, &path)?;
+        if let Some((dir, name)) = path.split().filter(|_| wanted(content) && !record.is_ignored()) {
+            return Ok(Spot::showing(&dir, &name, &record, content));
+        }
+    }
+    Ok(None)
+}
+
+fn open_carried(
+    folder: &Folder,
+    view: &View,
+    path: &RelPath,
+    wanted: impl Fn(Content) -> bool,
+) -> Result<io::Result<File>> {
+    let not_found = || Err(io::ErrorKind::NotFound.into());
+    let Ok(cargo) = folder.area(&RelPath::ROOT, Area::Cargo) else { return Ok(not_found()) };
+    let live = view.tree().entry(path)?.values().filter_map(Value::content).find(|&it| wanted(it));
+    Ok(live.map_or_else(not_found, |it| cargo.open_file(&partial_name(it.hash))))
 }
 
 /// The stored recipe of `content`, or else that of the file that `open` gives, if it has that content.

@@ -214,7 +214,7 @@ impl<'a> Look<'a> {
                 Note::Shown { path, version } => drop(shown.insert(path, version)),
                 Note::Problem(problem) => problems_there.push(problem),
                 Note::Ignored(path) => drop(ignored.insert(path)),
-                Note::Notice(_) | Note::Planned(_) | Note::LeavesOut => {}
+                Note::Notice(_) | Note::Planned(_) | Note::LeavesOut | Note::Awaits(_) => {}
             }
         }
         let comparison = self.against(

@@ -114,10 +114,12 @@ pub enum Note {
     LeavesOut,
     /// In a comparison: the sender ignores this path, and all beneath it.
     Ignored(RelPath),
+    /// The sender lacks this many files that it did not ask for, since the other side leaves them out.
+    Awaits(u64),
 }
 cbor_enum!(Note {
     0 => Problem(problem), 1 => Notice(notice), 2 => Planned(pending), 3 => Shown { path, version },
-    4 => LeavesOut, 5 => Ignored(path),
+    4 => LeavesOut, 5 => Ignored(path), 6 => Awaits(files),
 });
 
 /// Ends a round: all that this side merged and applied is durable.

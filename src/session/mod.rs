@@ -8,6 +8,7 @@ mod foresight;
 pub mod frame;
 pub mod gather;
 mod hearsay;
+mod informed;
 pub mod message;
 pub mod offer;
 mod provider;
@@ -126,6 +127,7 @@ impl Side {
             Note::Problem(problem) => self.problems.push(problem),
             Note::Notice(notice) => self.notices.push(notice),
             Note::Planned(pending) => self.planned.push(pending),
+            Note::Awaits(files) => self.awaited = files,
             Note::LeavesOut => self.leaves_out = true,
             Note::Shown { .. } | Note::Ignored(_) => {}
         }

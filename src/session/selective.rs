@@ -62,6 +62,6 @@ impl Side {
             let is_lacking = problem.cause == Cause::NotHeld && peer_leaves_out;
             !is_lacking || problem.path.ancestors().any(|path| troubled.contains(&path))
         });
-        self.awaited = (before - self.problems.len()) as u64;
+        self.awaited = self.awaited.saturating_add((before - self.problems.len()) as u64);
     }
 }

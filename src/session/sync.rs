@@ -7,11 +7,13 @@ use super::background::{Background, Pause, Stage};
 use super::connection::Connection;
 use super::gather::{Gathered, Need, conclude, gather};
 use super::hearsay;
+use super::informed::Informed;
 use super::message::{Done, Message, Note, Offer, Open, Purpose};
 use super::offer::Served;
 use super::provider::Task;
 use super::terms::Terms;
 use super::{Party, Report, Side};
+use crate::carry::Omissions;
 use crate::causal::{Author, Commit, WriterId};
 use crate::folder::apply::{Applied, Counts};
 use crate::folder::history::Occasion;
@@ -60,7 +62,9 @@ impl<'a> Sync<'a> {
         let (mut rounds, mut adopted, mut stage) = (0, false, scan.next()?);
         loop {
             // Only the last round's problems still stand.
-            (self.report.here.problems, self.report.there.problems) = Default::default();
+            for side in [&mut self.report.here, &mut self.report.there] {
+                (side.problems, side.awaited) = Default::default();
+            }
             let pause = match stage {
                 Stage::Saved(pause) => Some(pause),
                 Stage::Finished(scanned) => {
@@ -171,12 +175,7 @@ impl<'a> Sync<'a> {
         if terms.syncs && !terms.is_adoption() && !terms.ours.scanning {
             self.party.progress.enter(Phase::Transferring);
             if self.takes {
-                applied = self.party.apply(
-                    terms.theirs.writer,
-                    self.connection,
-                    &self.occasion,
-                    &self.report.here.problems,
-                )?;
+                applied = self.apply(terms.theirs.writer)?;
             } else {
                 // What is pending stays so. Looking at it forgets the positions that need nothing.
                 let work = self.party.work()?;
@@ -185,7 +184,7 @@ impl<'a> Sync<'a> {
         }
         let any = |causes: &[Cause]| applied.problems.iter().any(|problem| causes.contains(&problem.cause));
         let (stale, lacking) = (any(&[Cause::Changed, Cause::WrongBytes]), any(&[Cause::NotHeld]));
-        let stale = stale || applied.scan_again;
+        let (stale, lacking) = (stale || applied.scan_again, lacking || self.report.here.awaited > 0);
         self.report.here.counts += applied.counts;
         counts += applied.counts;
         self.report_here(applied.problems, applied.notices)?;
@@ -203,6 +202,14 @@ impl<'a> Sync<'a> {
             round_trips,
             posts: self.own_news(terms, &known_there)?,
         })
+    }
+
+    fn apply(&mut self, peer: WriterId) -> Result<Applied> {
+        let supplier = Informed::new(self.connection, Omissions::of(&self.party.folder.store.view()?, peer)?);
+        let mut applied = self.party.apply(peer, &supplier, &self.occasion, &self.report.here.problems)?;
+        let awaited = supplier.excuse(&mut applied.problems);
+        self.report.here.awaited = awaited;
+        self.connection.send_notes((awaited > 0).then_some(Note::Awaits(awaited))).map(|()| applied)
     }
 
     /// What this round has changed of our own posts goes out with `Done`, so that the next sync is idle.
@@ -280,7 +287,10 @@ impl<'a> Sync<'a> {
 
 /// Both sides work this out alike.
 fn worth_another(a: &Done, b: &Done, both_take: bool) -> bool {
-    let may_hold_it_now = |asker: &Done, holder: &Done| asker.lacking && holder.counts.total() > 0;
+    let may_hold_it_now = |asker: &Done, holder: &Done| {
+        let restates = holder.posts.iter().any(|post| Omissions::TOPICS.contains(&post.slot.topic));
+        asker.lacking && (holder.counts.total() > 0 || restates)
+    };
     a.stale || b.stale || may_hold_it_now(a, b) || may_hold_it_now(b, a) || (both_take && a.root != b.root)
 }
 

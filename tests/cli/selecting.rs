@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Folder, World};
+use crate::support::{Folder, World, noise};
 
 const SMALL_ONLY: &str = "[want]\nskip = ['*.mp4']\nmax_size = '10B'\nalways = ['events/']";
 
@@ -156,4 +156,48 @@ fn a_full_replica_behind_a_partial_one_keeps_cron_quiet() {
     b.run(&["get", "f.mp4"]).ok();
     c.run(&["sync", "--path", "f.mp4"]).ok();
     assert_eq!(c.listing(), ["f.mp4=1", "note=2"]);
+}
+
+#[test]
+fn a_peer_is_not_asked_for_what_it_skips_until_it_holds_it() {
+    let world = World::new();
+    let names = Vec::from_iter((0..200u8).map(|number| format!("{}.mp4", blake3::hash(&[number]))));
+    let ([_a, b], c) =
+        (partial(&world, &Vec::from_iter(names.iter().map(|it| (&**it, &**it)))), world.replica("c"));
+    c.run(&["sync", "--init", "--peer", "../b"]).ok();
+    let again = c.run(&["sync", "--json"]).ok().json()["peers"][0].take();
+    assert!(again["bytes_sent"].as_u64().unwrap() < 2000 && again["here"]["awaited"] == 200, "{again}");
+    // No sync has told of this copy.
+    b.write(&names[0], &names[0]);
+    c.sync(0);
+    assert_eq!(c.read(&names[0]), names[0]);
+}
+
+#[test]
+fn a_file_arrives_although_the_peer_lacks_its_twin() {
+    let world = World::new();
+    let [a, b] = world.synced(&[]);
+    b.write(".puente/config.toml", "[ignore]\npatterns = ['left-*']");
+    for size in [40 << 10, 1100 << 10] {
+        ["left", "taken"].iter().for_each(|it| a.write(format!("{it}-{size}"), noise(0, size)));
+    }
+    b.sync(0);
+    let c = world.replica("c");
+    c.run(&["sync", "--init", "--peer", "../b"]).ok();
+    assert!(c.has("taken-40960") && c.has("taken-1126400"));
+}
+
+#[test]
+fn get_asks_through_a_drop_box() {
+    let world = World::new();
+    let ([a, b], stick) = (["a", "b"].map(|name| world.replica(name)), world.folder("stick"));
+    let url = format!("box://{}", stick.root.display());
+    a.trust(&b, &[&url]);
+    b.trust(&a, &[&url]);
+    b.write(".puente/config.toml", SMALL_ONLY);
+    a.write("f.mp4", "1");
+    [&b, &a].iter().for_each(|it| it.sync(0));
+    b.run(&["get", "f.mp4"]).exits(3).complains("asked for through the drop box");
+    a.sync(0);
+    b.run(&["get", "f.mp4"]).ok().prints("fetched  f.mp4");
 }

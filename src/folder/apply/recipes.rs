@@ -31,18 +31,32 @@ pub fn fetch(
     setbacks: &mut Setbacks,
 ) -> Result<()> {
     let view = work.folder.store.view()?;
-    let (mut seen, mut waiting, mut bytes) = (HashSet::new(), Vec::new(), 0);
-    for file in large.iter().filter(|file| seen.insert(file.content.hash)) {
-        if !view.any(Table::Recipes, &file.content.hash.0)? {
-            bytes += file.content.size;
-            waiting.push(file);
-        }
-        if waiting.len() >= FILES_AT_ONCE || bytes >= BYTES_AT_ONCE {
-            fetch_together(work, &view, supplier, &std::mem::take(&mut waiting), setbacks)?;
-            bytes = 0;
+    let (mut offered, mut omitted) = (Vec::new(), Vec::new());
+    for file @ Large { path, content, .. } in large {
+        match supplier.filter(|it| it.may_omit()) {
+            _ if view.any(Table::Recipes, &content.hash.0)? => {}
+            Some(peer) if peer.omits(path, &view.tree().entry(path)?, *content) => omitted.push(file),
+            _ => offered.push(file),
         }
     }
-    if waiting.is_empty() { Ok(()) } else { fetch_together(work, &view, supplier, &waiting, setbacks) }
+    let mut seen = HashSet::new();
+    for (mut files, supplier) in [(offered, supplier), (omitted, None)] {
+        files.retain(|file| seen.insert(file.content.hash));
+        in_groups(&files, |group| fetch_together(work, &view, supplier, group, setbacks))?;
+    }
+    Ok(())
+}
+
+fn in_groups(files: &[&Large], mut visit: impl FnMut(&[&Large]) -> Result<()>) -> Result<()> {
+    let (mut first, mut bytes) = (0, 0);
+    for (at, file) in files.iter().enumerate() {
+        bytes = file.content.size.saturating_add(bytes);
+        if at + 1 == files.len() || at + 1 - first >= FILES_AT_ONCE || bytes >= BYTES_AT_ONCE {
+            visit(&files[first..=at])?;
+            (first, bytes) = (at + 1, 0);
+        }
+    }
+    Ok(())
 }
 
 fn fetch_together(

@@ -1,6 +1,6 @@
 //! What went wrong in one pass, so that the next does something else.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 
 use crate::dag::{Hash, RelPath};
@@ -31,6 +31,8 @@ pub struct Setbacks {
     retries: HashMap<Hash, u8>,
     /// Content that cannot be had in this run.
     pub missing: HashMap<Hash, Cause>,
+    /// Content that was asked for under only one of its paths. From earlier passes: in vain.
+    pub waited: HashSet<Hash>,
     /// Paths that are left alone for the rest of this run, with all that is beneath them.
     pub failed: BTreeMap<RelPath, Cause>,
 }
@@ -52,7 +54,13 @@ impl Setbacks {
     }
 
     /// Adds what a later pass learned. However many paths needed a content, a pass counts as one try.
-    pub fn absorb(&mut self, later: Self) {
+    pub fn absorb(&mut self, mut later: Self) {
+        // The peer may have it under one of the other paths.
+        for hash in later.waited {
+            if later.missing.get(&hash) == Some(&Cause::NotHeld) && self.waited.insert(hash) {
+                later.missing.remove(&hash);
+            }
+        }
         later.retries.into_keys().for_each(|hash| *self.retries.entry(hash).or_default() += 1);
         self.missing.extend(later.missing);
         self.failed.extend(later.failed);

@@ -70,10 +70,8 @@ impl<'a> Sources<'a> {
         let source = match local.filter(|_| self.setbacks.allows_local(content.hash)) {
             _ if content.size == 0 => Choice::Found(Source::Nothing, None),
             Some(spot) => Choice::Found(Source::Local(spot), None),
-            None if self.stager.supplier.is_none() => return Ok(Choice::Failed(Cause::NotHeld.into())),
-            None if content.size >= WORTH_WAITING && !self.fetching.insert(content.hash.short()) => {
-                return Ok(Choice::Later);
-            }
+            None if !self.can_ask(dir, item, content) => return Ok(Choice::Failed(Cause::NotHeld.into())),
+            None if self.waits_for_twin(content) => return Ok(Choice::Later),
             None => self.remote(dir, item, content),
         };
         Ok(if self.take_room(&here.mount, content.size) {
@@ -81,6 +79,22 @@ impl<'a> Sources<'a> {
         } else {
             Choice::Failed(Cause::NoSpace.into())
         })
+    }
+
+    fn can_ask(&self, dir: &RelPath, item: &Item, content: Content) -> bool {
+        (self.stager.supplier)
+            .is_some_and(|peer| !(peer.may_omit() && peer.omits(&dir.join(&item.name), &item.entry, content)))
+    }
+
+    /// Whether this pass is fetching `content` for another path, from which the next can copy it.
+    fn waits_for_twin(&mut self, content: Content) -> bool {
+        let waits = content.size >= WORTH_WAITING
+            && !self.setbacks.waited.contains(&content.hash)
+            && !self.fetching.insert(content.hash.short());
+        if waits {
+            self.stager.setbacks.lock().waited.insert(content.hash);
+        }
+        waits
     }
 
     fn uses_delta(&self, content: Content) -> bool {
