@@ -14,6 +14,10 @@ use super::stream::Capacity;
 
 /// 8 MiB of history, on each side. The reader refuses a stream that asks for more.
 const WINDOW_LOG: u32 = 23;
+/// A side that only asks for content sends no frame this long. Until one does, a stream keeps 256 KiB of
+/// history and a low level, which saves both sides most of their memory.
+const BULK: usize = 8 << 10;
+const NARROW_WINDOW_LOG: u32 = 18;
 /// The levels in use, and the speed of each on the Linux source tree, on one core of a recent server.
 const LEVELS: [(i32, Speed); 7] = [
     (1, Speed { input: 650e6, output: 114e6 }),
@@ -135,13 +139,18 @@ pub(super) struct Compressor {
     context: Option<CCtx<'static>>,
     /// The level of the open stream.
     level: Option<i32>,
+    has_bulk: bool,
     meter: Meter,
 }
 
 impl Compressor {
     /// The level that suits this frame, if it is worth compressing.
     pub fn level_for(&mut self, frame: &[u8], capacity: Capacity) -> Option<i32> {
+        if frame.len() >= BULK && !std::mem::replace(&mut self.has_bulk, true) {
+            self.level = None;
+        }
         let level = choose_level(capacity, self.meter.pace(), self.level);
+        let level = level.map(|level| if self.has_bulk { level } else { level.min(DEFAULT_LEVEL) });
         if level.is_none() && self.meter.updated.elapsed() > RETRY {
             self.meter = Meter::default();
         }
@@ -157,7 +166,7 @@ impl Compressor {
         if coding == Coding::Starts {
             tracing::debug!(level, pace = ?self.meter.pace(), "compressing");
             context.reset(ResetDirective::SessionAndParameters).map_err(failed)?;
-            for parameter in parameters(level) {
+            for parameter in parameters(level, if self.has_bulk { WINDOW_LOG } else { NARROW_WINDOW_LOG }) {
                 context.set_parameter(parameter).map_err(failed)?;
             }
         }
@@ -175,8 +184,8 @@ impl Compressor {
     }
 }
 
-fn parameters(level: i32) -> Vec<CParameter> {
-    let mut parameters = vec![CParameter::CompressionLevel(level), CParameter::WindowLog(WINDOW_LOG)];
+fn parameters(level: i32, window_log: u32) -> Vec<CParameter> {
+    let mut parameters = vec![CParameter::CompressionLevel(level), CParameter::WindowLog(window_log)];
     if level > 8 {
         // These levels' own tables take over 30 MiB. Capped, the whole context stays under 20.
         parameters.extend([CParameter::HashLog(if level > 12 { 19 } else { 20 }), CParameter::ChainLog(21)]);

@@ -130,13 +130,16 @@ impl<'a> Feed<'a> {
         &mut self,
         here: &Here,
         hidden: Option<RelPath>,
-        draft: Draft,
+        mut draft: Draft,
         pieces: Vec<Piece>,
         bytes: u64,
     ) -> Result<()> {
         let asked: u64 = pieces.iter().map(|piece| piece.len).sum();
         self.gather(here, hidden, asked)?;
         let Some(group) = &mut self.group else { return Ok(()) };
+        // Thousands may be queued, and most have one action in room for four.
+        draft.change.actions.shrink_to_fit();
+        draft.sources.shrink_to_fit();
         group.drafts.push(draft);
         group.pieces.extend(pieces);
         group.bytes = group.bytes.saturating_add(bytes);

@@ -25,7 +25,7 @@ use crate::store::{Durability, Rows, State, Table, Txn, View};
 use crate::{Error, Result};
 
 /// The most names in one commit, which bounds memory.
-const COMMIT_NAMES: usize = 8192;
+const COMMIT_NAMES: usize = 4096;
 /// A long scan saves its work this often, for as long as nothing has gone, and a peer can then
 /// start on it. A shorter scan is over before a round of its own would pay.
 const SAVE_EVERY: Duration = Duration::from_secs(5);
