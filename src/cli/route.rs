@@ -62,6 +62,7 @@ impl Route {
         let replica = context.replica()?;
         match peer.location {
             Some(_) => Ok(Self::to(peer)),
+            None if context.is_connected(&replica, peer) => Ok(Self::to(peer)),
             None if !replica.whereabouts().published(peer.id).is_empty() => {
                 Ok(Self::to(&Peer { location: Some(Location::Addresses(Vec::new())), ..peer.clone() }))
             }

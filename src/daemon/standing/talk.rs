@@ -271,7 +271,8 @@ impl Tie {
         let ending = Ending {
             writer_there: report.writer_there,
             problems_here: !report.here.problems.is_empty(),
-            wanting: report.there.problems.iter().any(|problem| problem.cause == Cause::NotHeld),
+            wanting: report.there.awaited > 0
+                || report.there.problems.iter().any(|problem| problem.cause == Cause::NotHeld),
         };
         told.into_iter().for_each(|told| self.agenda.synced(told, ending, Instant::now()));
     }
