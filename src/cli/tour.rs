@@ -98,7 +98,7 @@ impl<E: Errands> Tour<'_, E> {
                 Err(RecvTimeoutError::Timeout) if until.is_none() => {}
                 ending => return ending.ok(),
             }
-            // A file that is being read when the time is up is read to its end, or a large one never would be.
+            // Work that still moves is on its way to a point from which the next run can go on.
             let reading = self.timed.reading();
             if self.timed.check().is_ok() || reading != last_moved.0 {
                 last_moved = (reading, Instant::now());

@@ -6,6 +6,7 @@
 //! each segment until they meet. The result is that of cutting from start to end.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
@@ -28,6 +29,9 @@ pub struct Digest {
     /// `None` for a file of at most [`ONE_CHUNK`] bytes.
     pub recipe: Option<Recipe>,
 }
+
+/// The segments of a file that have been cut, by their starts.
+pub type Guesses = BTreeMap<u64, Vec<Chunk>>;
 
 /// The bytes of one file.
 pub trait Source: Sync {
@@ -64,7 +68,20 @@ pub fn digest(source: &impl Source, size: u64, progress: &(dyn Fn(u64) + Sync)) 
         progress(size);
         return Ok(digest);
     }
-    let chunks = cut_in_segments(source, size, MIN_SEGMENT.max(size / MAX_SEGMENTS), progress)?;
+    digest_on(source, size, &mut Guesses::new(), &|| false, progress)
+}
+
+/// Like [`digest`] for a file of many chunks, of which `guesses` are known. Once `stop` says so it begins no
+/// further segment, and fails as `Interrupted`. `guesses` then has all that is done.
+pub fn digest_on(
+    source: &impl Source,
+    size: u64,
+    guesses: &mut Guesses,
+    stop: &(dyn Fn() -> bool + Sync),
+    progress: &(dyn Fn(u64) + Sync),
+) -> io::Result<Digest> {
+    let chunks =
+        cut_in_segments(source, size, MIN_SEGMENT.max(size / MAX_SEGMENTS), guesses, stop, progress)?;
     let recipe =
         Recipe::from_chunks(chunks).map_err(|why| io::Error::new(io::ErrorKind::FileTooLarge, why))?;
     Ok(Digest { id: recipe.id(), recipe: Some(recipe) })
@@ -78,14 +95,22 @@ fn cut_in_segments(
     source: &dyn Source,
     size: u64,
     segment_len: u64,
+    guesses: &mut Guesses,
+    stop: &(dyn Fn() -> bool + Sync),
     progress: &(dyn Fn(u64) + Sync),
 ) -> io::Result<Vec<Chunk>> {
     let segments: Vec<Range<u64>> =
         (0..size.div_ceil(segment_len)).map(|n| n * segment_len..size.min((n + 1) * segment_len)).collect();
-    let guesses: Vec<Vec<Chunk>> = segments
+    let fresh: Vec<(u64, Vec<Chunk>)> = segments
         .par_iter()
-        .map(|segment| Cutter::new(source, size).guess(segment, progress))
+        .filter(|segment| !guesses.contains_key(&segment.start) && !stop())
+        .map(|segment| Ok((segment.start, Cutter::new(source, size).guess(segment, progress)?)))
         .collect::<io::Result<_>>()?;
+    guesses.extend(fresh);
+    if guesses.len() < segments.len() {
+        return Err(io::ErrorKind::Interrupted.into());
+    }
+    let guesses = Vec::from_iter(std::mem::take(guesses).into_values());
 
     let mut cutter = Cutter::new(source, size);
     let mut chunks: Vec<Chunk> = Vec::with_capacity(guesses.iter().map(Vec::len).sum());
@@ -274,7 +299,7 @@ mod tests {
             for source in [&&written[..] as &dyn Source, &sparse] {
                 let done = AtomicU64::new(0);
                 let progress = |len| _ = done.fetch_add(len, Relaxed);
-                let chunks = cut_in_segments(source, written.len() as u64, segment_len, &progress).unwrap();
+                let chunks = cut_in_segments(source, written.len() as u64, segment_len, &mut Guesses::new(), &|| false, &progress).unwrap();
                 prop_assert_eq!(chunks, cut_in_order(&written));
                 prop_assert_eq!(done.into_inner(), written.len() as u64);
             }
@@ -288,6 +313,19 @@ mod tests {
         let recipe = digest(&file, 100 << 30, &|_| ()).unwrap().recipe.unwrap();
         assert_eq!((recipe.size(), recipe.chunks().len()), (100 << 30, 6));
         assert!(file.bytes_read.into_inner() < 4 << 20);
+    }
+
+    #[test]
+    fn a_digest_that_is_stopped_again_and_again_cuts_each_segment_once() {
+        let (bytes, mut guesses, done) = (noise(3, 1 << 20), Guesses::new(), AtomicU64::new(0));
+        let mut run = || {
+            let begun = AtomicU64::new(0);
+            let (stop, progress) =
+                (|| begun.fetch_add(1, Relaxed) > 0, |len| _ = done.fetch_add(len, Relaxed));
+            cut_in_segments(&&bytes[..], 1 << 20, 1 << 18, &mut guesses, &stop, &progress).ok()
+        };
+        assert_eq!([run(), run(), run(), run()], [None, None, None, Some(cut_in_order(&bytes))]);
+        assert_eq!(done.into_inner(), 1 << 20);
     }
 
     #[test]

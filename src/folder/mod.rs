@@ -4,6 +4,7 @@
 mod anchor;
 pub mod apply;
 pub mod attributes;
+mod bookmark;
 pub mod cargo;
 pub mod checkout;
 pub mod conflict;
@@ -51,6 +52,8 @@ use crate::store::{State, Store};
 use crate::{Error, Result};
 
 pub const STORE_FILE: &str = "store.redb";
+/// Each sync that is waiting for the replica shares a lock on this.
+pub const QUEUE_FILE: &str = "queue.lock";
 
 /// The settings that bear on the disk.
 #[derive(Clone, Debug, PartialEq)]
@@ -197,6 +200,13 @@ impl Folder {
     /// Whether some work waits for the work that is being done.
     pub fn is_awaited(&self) -> bool {
         self.waiting.load(Relaxed) > 0
+    }
+
+    /// Whether a sync waits for this process to let go of the replica.
+    pub fn has_queue(&self) -> bool {
+        let queue =
+            self.root.child(STATE_DIR.as_bytes()).and_then(|dir| dir.open_file(QUEUE_FILE.as_bytes()));
+        queue.is_ok_and(|file| matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)))
     }
 
     fn await_others(&self, progress: &Progress) -> Result<MutexGuard<'_, ()>> {

@@ -5,12 +5,14 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use super::arrived::Arrived;
 use super::direct::DirectWriter;
 use super::heritage::Heritage;
 use super::layout::{Origin, Segment, layout};
 use super::setback::Setback;
 use super::stage::expand;
-use crate::dag::{Domain, Recipe, Source};
+use crate::dag::{Domain, Recipe};
+use crate::folder::bookmark::WORTH_A_BOOKMARK;
 use crate::folder::sys::{self, Dir};
 use crate::folder::{Cause, Progress};
 
@@ -29,33 +31,35 @@ pub struct Assembly {
     /// Whether the file began as one hole.
     blank: bool,
     direct: Option<DirectWriter>,
+    /// Last, since `direct` still writes when it is dropped.
+    _arrived: Option<Arrived>,
 }
 
 impl Assembly {
     /// Opens the partial file, checks what is already in it, and returns the segments that it is made of.
+    /// It fails if `progress` is stopped meanwhile.
     pub fn start(
         area: Dir,
         name: Vec<u8>,
         recipe: Recipe,
         donors: Vec<Donor>,
         offered: impl Fn(u64) -> bool,
+        progress: &Progress,
     ) -> io::Result<(Self, Vec<Segment>)> {
         Heritage::clear(&area)?;
         let file = area.open_for_update(&name)?;
-        let resumed = sys::stat(&file)?.print.size > 0;
+        let stat = sys::stat(&file)?;
+        let resumed = stat.print.size > 0;
+        let mut arrived = resumed.then(|| Arrived::new(&area, &name, &file, &stat)).transpose()?;
         let cloned = !resumed && donors.first().is_some_and(|donor| sys::reflink(&file, &donor.file));
         file.set_len(recipe.size())?;
-        let (mut buffer, mut next_data) = (Vec::new(), resumed.then_some(0));
         let present = |offset, len, hash| {
-            next_data = next_data
-                .and_then(|data| if data < offset { file.next_data(offset).ok()? } else { Some(data) });
-            buffer.clear();
-            next_data.is_some_and(|data| data < offset + len)
-                && sys::read_range(&file, offset, len as usize, &mut buffer).is_ok()
-                && Domain::Chunk.hash(&buffer) == hash
+            progress.check().is_ok() && arrived.as_mut().is_some_and(|it| it.has(offset, len, hash))
         };
         let sources = Vec::from_iter(donors.iter().map(|donor| &donor.recipe));
         let segments = layout(&recipe, &sources, cloned, present, offered);
+        progress.check().map_err(|_| io::ErrorKind::Interrupted)?;
+        let _arrived = arrived.filter(|_| recipe.size() > WORTH_A_BOOKMARK);
         let donors = donors.into_iter().map(|donor| donor.file).collect();
         let fresh = segments
             .iter()
@@ -64,10 +68,8 @@ impl Assembly {
             let planned = fresh.map(|segment| segment.offset..segment.offset + segment.len);
             Some(DirectWriter::new(file.try_clone().ok()?, area.open_direct(&name)?, planned))
         });
-        Ok((
-            Self { area, name, file, recipe, donors, blank: !resumed && !cloned, direct: direct.flatten() },
-            segments,
-        ))
+        let (blank, direct) = (!resumed && !cloned, direct.flatten());
+        Ok((Self { area, name, file, recipe, donors, blank, direct, _arrived }, segments))
     }
 
     /// The bytes that a remote segment may be sent as a delta against.

@@ -123,8 +123,16 @@ impl Haul<'_> {
             let Some(recipe) = recipe.filter(|recipe| recipe.size() == content.size) else { continue };
             let offered = |offset| self.supplier.may_have(*content, offset);
             let started = self.area.child(b".").and_then(|area| {
-                Assembly::start(area, unfinished_name(*content), recipe, Vec::new(), offered)
+                Assembly::start(
+                    area,
+                    unfinished_name(*content),
+                    recipe,
+                    Vec::new(),
+                    offered,
+                    self.work.progress,
+                )
             });
+            self.work.progress.check()?;
             let filled = match started {
                 Ok((assembly, segments)) => self.fill(file, &assembly, segments)?,
                 Err(error) => Err(error.into()),

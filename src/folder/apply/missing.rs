@@ -22,8 +22,9 @@ impl Work<'_> {
         );
         let Some((area, name)) = begun else { return Ok(None) };
         let Some(recipe) = checkout::recipe(view, content.hash)? else { return Ok(None) };
-        let Ok((_, segments)) = Assembly::start(area, name, recipe, Vec::new(), |_| false) else {
-            return Ok(None);
+        let Ok((_, segments)) = Assembly::start(area, name, recipe, Vec::new(), |_| false, self.progress)
+        else {
+            return self.progress.check().map(|()| None);
         };
         let absent = Vec::from_iter(segments.iter().filter(|segment| segment.origin == Origin::Absent));
         let runs = absent.chunk_by(|a, b| a.offset + a.len == b.offset);

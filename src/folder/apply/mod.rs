@@ -4,6 +4,7 @@
 //! what arrives, and another thread flushes and places finished batches. Whatever a pass could not do
 //! is planned again in the next, knowing why.
 
+mod arrived;
 mod assemble;
 mod batch;
 mod carry;

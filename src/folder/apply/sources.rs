@@ -147,7 +147,8 @@ impl<'a> Sources<'a> {
         let offered = |offset| self.stager.supplier.is_none_or(|it| it.may_have(content, offset));
         let started = folder
             .ensure_area(&here.mount, Area::Partial)
-            .and_then(|area| Assembly::start(area, name, recipe, donors, offered));
+            .and_then(|area| Assembly::start(area, name, recipe, donors, offered, self.stager.work.progress));
+        self.stager.work.progress.check()?;
         let (assembly, segments) = match started {
             Ok((assembly, segments)) => (Arc::new(assembly), segments),
             Err(error) => return Ok(Choice::Failed(error.into())),

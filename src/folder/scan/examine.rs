@@ -103,7 +103,7 @@ impl<'a> Examiner<'a> {
         moved: Records,
     ) -> Self {
         let journals = listing.is_some_and(|listing| listing.journals);
-        let reader = Reader { dir, progress: walker.work.progress, journals, recipes: Vec::new() };
+        let reader = Reader { dir, work: walker.work, journals, recipes: Vec::new() };
         let outcome =
             Outcome { subdirectories: Vec::new(), copies: Vec::new(), complete: true, changed: false };
         Self {
@@ -140,6 +140,9 @@ impl<'a> Examiner<'a> {
         }
         self.files += 1;
         let (found, stat) = self.look_at_path(&name, listed, record.main.as_ref())?;
+        if self.was_stopped_in(&found) {
+            return Ok(());
+        }
         let found = self.lift(record.main.as_ref(), found);
         if matches!(found, Found::Unchanged)
             && stat.is_none()
@@ -160,6 +163,9 @@ impl<'a> Examiner<'a> {
         let mut copies = Vec::new();
         for copy in &record.copies {
             let found = self.look_at_copy(&name, copy);
+            if self.was_stopped_in(&found) {
+                return Ok(());
+            }
             self.note(&self.task.path.join(&copy.at.name), &found, Some(&copy.shown));
             if copy.at.aside.is_none() && !matches!(found, Found::Gone) {
                 self.outcome.copies.push(copy.at.name.clone());
@@ -170,6 +176,11 @@ impl<'a> Examiner<'a> {
         finding.iter_mut().filter(|_| leftover).for_each(Finding::disown);
         self.findings.names.extend(finding);
         Ok(())
+    }
+
+    /// A file that was read only in part is like one that the scan never came to.
+    fn was_stopped_in(&self, found: &Found) -> bool {
+        matches!(found, Found::Unreadable(_)) && self.walker.work.progress.check().is_err()
     }
 
     /// Whether `new` is none of the user's work: a version that a sync displaced and a backup brought
@@ -269,7 +280,7 @@ impl<'a> Examiner<'a> {
                 }
             }
             Ok(Some(stat)) if matches!(stat.kind, Kind::File | Kind::Symlink) => {
-                Reader { dir, progress: self.reader.progress, journals: true, recipes: Vec::new() }.leaf(
+                Reader { dir, work: self.walker.work, journals: true, recipes: Vec::new() }.leaf(
                     name,
                     stat,
                     Some(old),

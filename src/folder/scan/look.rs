@@ -1,13 +1,16 @@
 //! Looking at one place on the disk.
 
+use std::fs::File;
 use std::io;
 
-use crate::dag::{Hash, Recipe, digest};
+use crate::dag::digest::digest_on;
+use crate::dag::{Digest, Hash, Recipe, STATE_DIR, digest};
+use crate::folder::bookmark::{self, WORTH_A_BOOKMARK};
 use crate::folder::checkout::LARGE_FILE;
 use crate::folder::database::{self, Reading};
 use crate::folder::record::{Shown, within_a_tick};
 use crate::folder::sys::{self, Dir, Fingerprint, Kind, Stat};
-use crate::folder::{Cause, Progress, volume_at};
+use crate::folder::{Cause, Work, volume_at};
 use crate::ledger::{Content, Value, Version};
 
 /// A file that is being written gets this many chances to hold still.
@@ -75,7 +78,7 @@ pub fn directory(parent: &Dir, parent_device: u64, name: &[u8], stat: &Stat, old
 
 pub struct Reader<'a> {
     pub dir: &'a Dir,
-    pub progress: &'a Progress,
+    pub work: &'a Work<'a>,
     /// As in [`super::listing::Listing::journals`].
     pub journals: bool,
     /// Those of the large files that were read.
@@ -112,7 +115,10 @@ impl Reader<'_> {
         }
         for _ in 0..ATTEMPTS {
             let (size, began) = (stat.print.size, sys::now());
-            let read = digest(&file, size, &|bytes| self.progress.advance(0, bytes));
+            let read = match self.digest(&file, &stat) {
+                Err(stopped) if stopped.kind() == io::ErrorKind::Interrupted => return Err(stopped),
+                read => read,
+            };
             let reading = database::classify(self.dir, name, &file, size, self.journals)?;
             if let Reading::Waits(cause) = reading {
                 return Ok(Found::Unreadable(cause));
@@ -144,5 +150,21 @@ impl Reader<'_> {
             }
         }
         Ok(Found::Unreadable(Cause::KeepsChanging))
+    }
+
+    /// A huge file is left in the middle if the work is stopped, and the next scan goes on from there.
+    fn digest(&self, file: &File, stat: &Stat) -> io::Result<Digest> {
+        let (Work { folder, progress, .. }, size, began) = (self.work, stat.print.size, sys::now());
+        let advance = |bytes| progress.advance(0, bytes);
+        if size <= WORTH_A_BOOKMARK {
+            return digest(file, size, &advance);
+        }
+        let state_dir = folder.root.child(STATE_DIR.as_bytes()).ok().filter(|_| folder.is_replica());
+        let mut guesses = state_dir.as_ref().and_then(|dir| bookmark::take(dir, stat)).unwrap_or_default();
+        digest_on(file, size, &mut guesses, &|| progress.check().is_err(), &advance).inspect_err(|_| {
+            if let Some(dir) = state_dir.filter(|_| !within_a_tick(stat.print.ctime, began)) {
+                bookmark::leave(&dir, stat, &guesses);
+            }
+        })
     }
 }

@@ -1,7 +1,7 @@
-//! Ending a process together with all that it started.
+//! Ending a process together with all that it started, and telling whether all have ended.
 
 use std::time::Duration;
-use std::{fs, thread};
+use std::{fs, io, thread};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
@@ -19,6 +19,11 @@ pub fn end(root: Pid) {
     signal_all(Signal::TERM);
     thread::sleep(GRACE);
     signal_all(Signal::KILL);
+}
+
+/// Differs after each restart of the machine.
+pub fn boot_id() -> io::Result<String> {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id")
 }
 
 fn add_descendants(family: &mut Vec<Pid>) {
