@@ -326,6 +326,8 @@ impl Run<'_> {
     fn meet(&self, context: &Context<'_>, route: Route) -> Result<Meeting, Stop> {
         let here = &*self.here;
         let (init, dry_run) = (self.args.init, self.args.dry_run);
+        let _queued =
+            Replica::find(here)?.filter(|_| !dry_run && context.daemon.is_none()).map(|it| it.join_queue());
         match route.with(&self.args.ssh) {
             Route::Directory(there) => directory::meet(context, here, &there, init, dry_run),
             Route::Ssh(route) => route.meet(context, here, Intent::of(init, dry_run)),

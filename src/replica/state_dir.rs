@@ -120,6 +120,11 @@ impl StateDir {
         locked.doing(|| self.action("lock", name))
     }
 
+    /// Waits only for those who look whether anyone has it.
+    pub(super) fn share_lock(&self, name: &str) -> io::Result<File> {
+        self.open_for_update(name).and_then(|file| file.lock_shared().map(|()| file))
+    }
+
     fn open_for_update(&self, name: &str) -> io::Result<File> {
         let file = self.dir.open_for_update(name.as_bytes())?;
         // Otherwise one `sudo puente peer add` would shut the owner's server out of its own peer list.

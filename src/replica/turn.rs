@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::Replica;
 use crate::Result;
 use crate::dag::Domain;
-use crate::folder::Progress;
+use crate::folder::{Progress, QUEUE_FILE};
 
 /// How long a further run tries for a place. A burst of short runs is over by then, and all succeed.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -23,6 +23,11 @@ impl Replica {
     /// The right to run the hook called `name`, unless it is running.
     pub fn try_hook_lock(&self, name: &str) -> Result<Option<File>> {
         self.state_dir()?.try_lock(&format!("hook-{name}.lock"))
+    }
+
+    /// Until this is dropped, a sync that holds the replica for a stuck peer gives that peer up.
+    pub fn join_queue(&self) -> Option<File> {
+        self.state_dir().ok()?.share_lock(QUEUE_FILE).ok()
     }
 
     /// Waits for the turn to sync with `peer`. `None` if another run is waiting for it already.

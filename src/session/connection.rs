@@ -14,7 +14,7 @@ use super::frame::{FrameReader, FrameWriter};
 use super::gather::PartSource;
 use super::message::{Done, Failure, Message, Note, Offer, Open, PROTOCOL, Part, Want};
 use super::provider::{Task, provide};
-use super::stall::Stall;
+use super::stall::{Pulse, Stall, Wait};
 use super::stream::{Capacity, Stream};
 use crate::dag::cbor::Reader;
 use crate::dag::{Cbor, Invalid, printable};
@@ -66,8 +66,8 @@ pub(super) struct Shared {
     pub waiting: AtomicU64,
     /// Our requests for content that have no answer yet.
     unanswered: AtomicU64,
-    /// Whether the apply is waiting for one of those answers.
-    starved: AtomicBool,
+    /// What the driver or the apply is waiting for.
+    awaited: Mutex<Option<Wait>>,
     /// What the peer last said of its link.
     ample: AtomicBool,
     notes: Mutex<Vec<Note>>,
@@ -89,8 +89,10 @@ impl Shared {
     }
 
     fn has_stalled(&self, stall: &mut Stall, received: u64, folder: &Folder) -> bool {
-        let (awaiting, bytes) = (self.starved.load(Relaxed), received + self.writer.bytes_sent());
-        let overrun = stall.overrun(Instant::now(), awaiting, bytes, folder.is_awaited());
+        let (awaited, bytes) = (*self.awaited.lock(), received + self.writer.bytes_sent());
+        // Only a wait for content keeps this process's own work from the folder.
+        let in_the_way = || (awaited == Some(Wait::Content) && folder.is_awaited()) || folder.has_queue();
+        let overrun = stall.overrun(Instant::now(), awaited, bytes, in_the_way);
         if let Some(waited) = overrun {
             let reason = format!("nothing has moved to or from the peer for {} s", waited.as_secs());
             self.fail(Error::Disconnected(io::Error::new(io::ErrorKind::TimedOut, reason)));
@@ -127,7 +129,7 @@ pub fn run<T>(
         nodes_received,
         waiting,
         unanswered,
-        starved: false.into(),
+        awaited: Mutex::new(None),
         ample,
         notes,
         failure,
@@ -152,7 +154,13 @@ pub fn run<T>(
             }
         });
         let (mut stall, received) = (Stall::default(), &received);
-        let stalled = move || shared.has_stalled(&mut stall, received.load(Relaxed), folder);
+        let (mut pulse, beats) = (Pulse::new(Instant::now()), tasks.clone());
+        let stalled = move || {
+            if pulse.is_due(Instant::now(), progress.reading()) {
+                let _ = beats.send(Task::Beat);
+            }
+            shared.has_stalled(&mut stall, received.load(Relaxed), folder)
+        };
         scope.spawn(|| watch(progress, deadlines, stalled, &cut));
         let local = handshake_round_trips == 0;
         let connection = Connection { shared, control, answers, tasks, local, waits: 0.into() };
@@ -376,12 +384,21 @@ impl Connection<'_> {
         }
     }
 
+    fn awaiting<T>(&self, wait: Wait, receive: impl FnOnce() -> T) -> T {
+        *self.shared.awaited.lock() = Some(wait);
+        let received = receive();
+        *self.shared.awaited.lock() = None;
+        received
+    }
+
     pub fn open(&self) -> Result<Open> {
         self.expect(|message| if let Message::Open(open) = message { Some(open) } else { None })
     }
 
     pub fn offer(&self) -> Result<Offer> {
-        self.expect(|message| if let Message::Offer(offer) = message { Some(offer) } else { None })
+        self.awaiting(Wait::Offer, || {
+            self.expect(|message| if let Message::Offer(offer) = message { Some(offer) } else { None })
+        })
     }
 
     pub fn done(&self) -> Result<Done> {
@@ -422,9 +439,7 @@ impl Supplier for Connection<'_> {
     }
 
     fn answer(&self) -> Result<Bytes> {
-        self.shared.starved.store(true, Relaxed);
-        let answer = self.answers.recv().map_err(|_| ended())?;
-        self.shared.starved.store(false, Relaxed);
+        let answer = self.awaiting(Wait::Content, || self.answers.recv()).map_err(|_| ended())?;
         self.shared.unanswered.fetch_sub(1, Relaxed);
         match answer {
             Answer::Content(bytes) => Ok(bytes),

@@ -25,6 +25,8 @@ pub(super) enum Task {
     Request(Request, u64),
     /// The peer needs no more of the snapshot. An open view keeps the store from reusing pages.
     Release,
+    /// Tell the peer that our scan is getting on.
+    Beat,
     Stop,
 }
 
@@ -72,6 +74,7 @@ pub(super) fn provide(
                 shared.waiting.fetch_sub(weight, Relaxed);
             }
             Task::Release => (snapshot, files) = (None, Provider::default()),
+            Task::Beat => shared.send(Message::Expect(0).encode())?,
             Task::Stop => break,
         }
     }
