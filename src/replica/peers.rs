@@ -63,6 +63,9 @@ pub struct Peers {
     /// None of these is among the peers.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub revoked: Vec<Revocation>,
+    /// Keys that are trusted again, each with the origin whose word against it no longer counts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) pardoned: Vec<(PublicId, PublicId)>,
 }
 
 /// Why a peer cannot be added: the entry that is in its way.
@@ -152,9 +155,10 @@ impl Peers {
 
     /// Adds a peer, or replaces the one with the same name and id, which stays disabled if it is.
     pub fn add(&mut self, peer: Peer) -> Result<(), Clash> {
-        if self.revocation(peer.id).is_some() {
+        if self.revocation(peer.id).is_some_and(|revoked| !self.is_in_doubt(revoked)) {
             return Err(Clash::Revoked);
         }
+        let id = peer.id;
         let name_is_taken = self.named(&peer.name).is_some();
         match self.peers.iter_mut().find(|known| known.id == peer.id) {
             Some(known) if known.name == peer.name => *known = Peer { disabled: known.disabled, ..peer },
@@ -162,6 +166,7 @@ impl Peers {
             None if name_is_taken => return Err(Clash::NameTaken),
             None => self.peers.push(peer),
         }
+        self.pardoned.extend(self.revoked.extract_if(.., |it| it.id == id).map(|it| (id, it.origin)));
         Ok(())
     }
 

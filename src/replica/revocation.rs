@@ -57,6 +57,12 @@ impl Peers {
         self.revoked.iter().find(|revoked| revoked.id == id)
     }
 
+    /// Whether the key that began it has been revoked too, and so may have been stolen by then. Only the
+    /// user can tell: a thief may backdate a revocation, and would then free the keys of earlier thieves.
+    pub fn is_in_doubt(&self, revoked: &Revocation) -> bool {
+        self.revocation(revoked.origin).is_some()
+    }
+
     /// Takes the key out of the peer list. If it was revoked already, only the grounds change.
     pub fn revoke(&mut self, id: PublicId, Statement { origin, since, writer }: Statement) {
         let listed = self.with_id(id).map(|peer| peer.name.clone()).and_then(|name| self.remove(&name));
@@ -92,7 +98,8 @@ impl Peers {
     fn counts(&self, Heard { signer, id, statement }: &Heard, me: PublicId) -> bool {
         let is_news = *id != me && self.revocation(*id).is_none();
         let may_write = *signer == me || self.with_id(*signer).is_some_and(|peer| !peer.read_only);
-        let is_void = self.with_id(statement.origin).is_some_and(|peer| peer.read_only)
+        let is_void = self.pardoned.contains(&(*id, statement.origin))
+            || self.with_id(statement.origin).is_some_and(|peer| peer.read_only)
             || self.revocation(statement.origin).is_some_and(|origin| origin.since <= statement.since);
         is_news && may_write && !is_void
     }
@@ -146,6 +153,19 @@ mod tests {
         let mut unaware = peers();
         assert_eq!(hear(&mut unaware, 20, &[(2, 2, 1, 0)]), [1]);
         assert_eq!(hear(&mut unaware, 30, &[(3, 1, 2, 10)]), [2], "the first revocation still arrives");
+    }
+
+    #[test]
+    fn the_victim_of_a_revoked_key_can_be_trusted_again() {
+        let (mut peers, victim) = (peers(), Peer::new("p1".into(), id(1), None));
+        hear(&mut peers, 20, &[(2, 2, 1, 0)]);
+        assert!(peers.add(victim.clone()).is_err());
+        hear(&mut peers, 30, &[(3, 3, 2, 10)]);
+        assert!(peers.add(Peer::new("p2".into(), id(2), None)).is_err());
+        peers.add(victim).unwrap();
+        assert_eq!(hear(&mut peers, 40, &[(ME, 2, 1, 20), (3, 2, 1, 5)]), [0; 0]);
+        assert_eq!(toml::from_str::<Peers>(&toml::to_string(&peers).unwrap()).unwrap(), peers);
+        assert_eq!(hear(&mut peers, 50, &[(3, 3, 1, 50)]), [1], "another's word still counts");
     }
 
     #[test]
