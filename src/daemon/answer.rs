@@ -1,6 +1,5 @@
 //! What the server does for each caller, over the network or through a control socket.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,10 +7,10 @@ use super::claim::hold_soon;
 use super::control::{Client, Greeting, Request};
 use super::served::Served;
 use super::standing::Caller;
-use super::{Daemon, pairing};
+use super::{Daemon, pairing, remarks};
 use crate::dag::printable;
 use crate::exchange::{self, Other};
-use crate::folder::{Notice, Problem, Progress};
+use crate::folder::Progress;
 use crate::replica::Held;
 use crate::replica::identity::PublicId;
 use crate::session::stream::Stream;
@@ -136,19 +135,10 @@ impl Daemon {
 fn log(peer: &str, began: Instant, outcome: &Result<Report>) {
     match outcome {
         Ok(report) => {
-            log_remarks(&report.here.notices, &report.here.problems, &[]);
+            remarks::warn(&report.here.notices, &report.here.problems);
             log_report(peer, report, began);
         }
         Err(error) => tracing::warn!("the session with {peer} failed: {error}"),
-    }
-}
-
-/// Leaves out the problems that were `told` before.
-pub(super) fn log_remarks(notices: &[Notice], problems: &[Problem], told: &[Problem]) {
-    notices.iter().for_each(|notice| tracing::warn!("{notice}"));
-    let told = BTreeSet::from_iter(told);
-    for Problem { path, cause } in problems.iter().filter(|problem| !told.contains(problem)) {
-        tracing::warn!("{path}: {cause}");
     }
 }
 

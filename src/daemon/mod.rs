@@ -8,6 +8,7 @@ mod command;
 mod control;
 pub mod http;
 mod pairing;
+mod remarks;
 mod served;
 mod ssh;
 mod standing;

@@ -102,6 +102,7 @@ impl Served {
                 self.watch(&mut held);
             }
             let held = Arc::new(held);
+            exchange::expect_echoes(&held);
             let (daemon, opened) = (Arc::downgrade(daemon), Arc::downgrade(&held));
             let socket = Socket::bind(&held.replica, move |client| welcome(&daemon, &opened, client))?;
             *open = Some(Open { _socket: socket, held });

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
+use super::echo::unless_echo;
 use crate::error::Doing;
 use crate::folder::Progress;
 use crate::folder::history::untold::{Interest, Untold};
@@ -56,7 +57,7 @@ impl<'a> Hooked<'a> {
                 None => progress.check().map(|()| thread::sleep(POLL))?,
             }
         };
-        self.run("before", &self.hooks.before, None, progress)
+        unless_echo(self.replica, progress, || self.run("before", &self.hooks.before, None, progress))
     }
 
     /// Tells the hooks all that they have not heard yet, from this sync or an earlier one.

@@ -4,12 +4,14 @@
 //! There are two layers. [`hooked`] goes around the claim of a replica, and [`conduct`] within it.
 //! [`call`] and [`answer`] are `conduct` for a session on a stream, and [`attend`] is both layers.
 
+mod echo;
 mod hooks;
 mod presence;
 pub mod revocations;
 
 use std::ops::Deref;
 
+pub use echo::expect_echoes;
 pub use hooks::{Hooked, hooked};
 pub use presence::{dismiss, dismiss_each};
 

@@ -8,11 +8,11 @@ use super::agenda::LONGEST_RETRY;
 use super::backoff::Backoff;
 use super::{Hub, Trouble};
 use crate::daemon::Daemon;
-use crate::daemon::answer::log_remarks;
+use crate::daemon::remarks::Remarks;
 use crate::daemon::served::Served;
 use crate::folder::scan::Scanned;
 use crate::folder::watch::{Watch, poll_interval};
-use crate::folder::{Problem, Progress, Rules};
+use crate::folder::{Progress, Rules};
 use crate::replica::Held;
 use crate::session::Party;
 use crate::{Error, Result};
@@ -26,15 +26,15 @@ struct Scanner<'a> {
     /// No scan begins before this, unless it is asked for.
     rested: Instant,
     retry: Backoff,
+    remarks: Remarks,
     /// Those of the last scan.
-    problems: Vec<Problem>,
     rules: Option<Rules>,
 }
 
 impl Daemon {
     pub(in crate::daemon) fn keep_scanning(self: &Arc<Self>, served: &Served, progress: &Progress) {
-        let (hub, retry, problems) = (&*served.hub, Backoff::default(), Vec::new());
-        let mut scanner = Scanner { hub, progress, rested: Instant::now(), retry, problems, rules: None };
+        let (hub, retry, remarks) = (&*served.hub, Backoff::default(), Remarks::default());
+        let mut scanner = Scanner { hub, progress, rested: Instant::now(), retry, remarks, rules: None };
         progress.leave_unattended();
         while !self.is_stopping() {
             let next = match served.try_open(self) {
@@ -79,8 +79,7 @@ impl Scanner<'_> {
     }
 
     fn succeed(&mut self, Scanned { problems, notices, .. }: Scanned) {
-        log_remarks(&notices, &problems, &self.problems);
-        self.problems = problems;
+        self.remarks.log(&notices, &problems);
         self.retry.reset();
         if self.hub.trouble.lock().take().is_some() {
             tracing::info!("syncing goes on");

@@ -8,7 +8,7 @@ use super::Hub;
 use super::agenda::{Ending, LONGEST_RETRY, News};
 use super::tie::Tie;
 use crate::daemon::Daemon;
-use crate::daemon::answer::{log_remarks, log_report};
+use crate::daemon::answer::log_report;
 use crate::daemon::claim::hold_soon;
 use crate::daemon::served::Served;
 use crate::exchange::{self, Other};
@@ -257,8 +257,7 @@ impl Tie {
                 return self.agenda.failed(Instant::now());
             }
         };
-        log_remarks(&report.here.notices, &report.here.problems, &self.problems);
-        self.problems.clone_from(&report.here.problems);
+        self.remarks.log(&report.here.notices, &report.here.problems);
         if report.here.counts.total() + report.there.counts.total() > 0 {
             log_report(name, report, began);
         } else {

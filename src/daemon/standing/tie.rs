@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::agenda::Agenda;
 use super::backoff::Backoff;
 use crate::Result;
-use crate::folder::{Problem, Progress};
+use crate::daemon::remarks::Remarks;
+use crate::folder::Progress;
 use crate::replica::peers::Peer;
 use crate::session::Report;
 use crate::transport::line::Handle;
@@ -22,7 +23,7 @@ pub struct Tie {
     pub redial: Backoff,
     /// What the log has said already.
     complaint: Option<String>,
-    pub problems: Vec<Problem>,
+    pub remarks: Remarks,
     pub totals: Totals,
 }
 

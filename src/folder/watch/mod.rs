@@ -15,6 +15,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use focus::Depth;
+pub use hints::SETTLE;
 use parking_lot::Mutex;
 pub use sight::{Sight, poll_interval};
 
