@@ -35,11 +35,14 @@ impl<'de> Deserialize<'de> for Hook {
             words.first().is_none_or(|program| !program.is_empty())
                 && !words.iter().any(|word| word.contains('\0'))
         };
-        Vec::deserialize(deserializer).ok().filter(is_sound).map(Self).ok_or_else(|| {
-            de::Error::custom(
-                r#"expected a program and its arguments as a list, such as ["nginx", "-s", "reload"]"#,
-            )
-        })
+        let fix = match Vec::deserialize(deserializer).ok().filter(is_sound) {
+            Some(words) if words.first().is_some_and(|program| program.starts_with(['~', '$'])) => {
+                "no shell expands ~ or $ here; write the program's whole path"
+            }
+            Some(words) => return Ok(Self(words)),
+            None => r#"expected a program and its arguments as a list, such as ["nginx", "-s", "reload"]"#,
+        };
+        Err(de::Error::custom(fix))
     }
 }
 

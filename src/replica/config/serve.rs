@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo};
 use serde::Deserialize;
 
-use super::{Config, FILE};
+use super::{Config, FILE, parse_duration};
 use crate::Result;
 use crate::replica::Replica;
 
@@ -26,9 +25,7 @@ impl TryFrom<String> for Interval {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let time = text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-        let time = time.ok().and_then(|time| Duration::try_from(time).ok());
-        let time = time.filter(|time| RESCAN_RANGE.contains(&time.as_secs()));
+        let time = parse_duration(&text).filter(|time| RESCAN_RANGE.contains(&time.as_secs()));
         time.map(Self).ok_or(r#"expected a time from a second to a year, such as "10m" or "6h""#)
     }
 }
