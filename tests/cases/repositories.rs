@@ -17,6 +17,7 @@ fn git_in(folder: &Folder, dir: &str, line: &str) -> String {
         "init.defaultBranch=main",
         "protocol.file.allow=always",
         "maintenance.auto=false",
+        "core.fsync=none",
     ] {
         command.args(["-c", setting]);
     }
@@ -282,9 +283,10 @@ fn a_repository_that_is_moved_or_deleted_stays_whole_for_a_commit_made_meanwhile
 }
 
 #[test]
-fn a_deleted_repository_goes() {
+fn a_deleted_repository_goes_although_its_index_was_rewritten() {
     let pair @ Pair { a, b, .. } = &with_repository();
+    git(b, "update-index --index-version 4");
     a.remove("w");
     pair.sync_with(&["--allow-mass-delete"]).ok();
-    assert!(!b.has("w"));
+    assert!(!a.has("w") && !b.has("w"));
 }

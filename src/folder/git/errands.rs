@@ -40,7 +40,8 @@ impl Errands {
             wrote |= work.rescue_objects(selection, repository)?;
         }
         for repository in self.changed.iter().filter(|&it| ending && self.settled.insert(it.clone())) {
-            wrote |= Refs { work, view: &work.folder.store.view()?, repository }.settle_packed()?;
+            let refs = Refs { work, view: &work.folder.store.view()?, repository };
+            wrote |= refs.settle_remains()? || refs.settle_packed()?;
         }
         let is_last = ending && !wrote;
         for repository in self.changed.iter().filter(|&it| is_last && self.pinned.insert(it.clone())) {

@@ -19,7 +19,7 @@ const EXTENDED: u16 = 0x4000;
 const PATH_LENGTH: u16 = 0xfff;
 
 /// Git makes these afresh from the rest of a repository, or at each fetch, so one version is as good as another.
-const DERIVED: [&[u8]; 4] =
+pub(super) const DERIVED: [&[u8]; 4] =
     [b"FETCH_HEAD", b"info/refs", b"objects/info/commit-graph", b"objects/info/packs"];
 
 /// Gives a gist to an index or a derived file that `dot` has just written. `before` is its register from

@@ -1,14 +1,15 @@
-//! Reading every version of a repository's refs, and ending the conflicts that only packing has caused.
+//! Reading every version of a repository's refs, and ending the conflicts that no work has caused.
 
 use std::io::{self, BufRead, BufReader};
 
+use super::index::DERIVED;
 use super::layout::Inside;
 use crate::Result;
 use crate::dag::{RelPath, digest_bytes};
 use crate::folder::Work;
 use crate::folder::conflict::{Conflict, Variant, conflicts};
 use crate::folder::edit::{Edit, Superseded};
-use crate::ledger::{Content, Value};
+use crate::ledger::{Content, Value, Version};
 use crate::store::View;
 
 pub struct Refs<'a> {
@@ -70,7 +71,7 @@ impl Refs<'_> {
     pub fn settle_packed(&self) -> Result<bool> {
         let (contested, lists) = (self.contested()?, self.versions(b"packed-refs")?);
         let ([list], false) = (&lists[..], contested.is_empty()) else { return Ok(false) };
-        let mut edits = Vec::new();
+        let mut winners = Vec::new();
         for (name, id) in self.packed(list) {
             let Some((_, Conflict { path, variants, .. })) =
                 contested.iter().find(|(other, _)| *other == name)
@@ -82,14 +83,49 @@ impl Refs<'_> {
                 && variants.iter().all(|variant| variant.shown_at.is_some())
                 && self.has_moved_from(&name, &id)?
             {
-                let also = Superseded { copies: true, ..Superseded::default() };
-                edits.push(Edit { also, ..Edit::new(path.clone(), moved.version.clone(), None) });
+                winners.push((path.clone(), moved.version.clone()));
             }
         }
-        if edits.is_empty() {
-            Ok(false)
-        } else {
-            self.work.write_edits(self.view, edits.iter(), &[]).map(|()| true)
+        self.resolve(winners)
+    }
+
+    /// Whether the ledger has any object or ref here.
+    pub fn holds_work(&self) -> Result<bool> {
+        let files = |part| -> Result<u64> {
+            Ok(self.view.tree().entry(&self.path(part))?.live_child().map_or(0, |link| link.tally.files))
+        };
+        Ok(files(b"objects")? > 0 || files(b"refs")? > 0)
+    }
+
+    /// Whether it was deleted or moved, and at most some lesser file was written meanwhile.
+    pub fn is_gone(&self) -> Result<bool> {
+        Ok(!self.holds_work()? && !self.view.tree().entry(&self.path(b"HEAD"))?.is_live())
+    }
+
+    /// An index that `git status` rewrote goes with a repository that was deleted or moved meanwhile.
+    /// Returns whether there was such a file.
+    pub fn settle_remains(&self) -> Result<bool> {
+        if !self.is_gone()? {
+            return Ok(false);
         }
+        let mut winners = Vec::new();
+        for name in DERIVED.into_iter().chain([&b"index"[..]]) {
+            let variants = self.versions(name)?;
+            if variants.len() > 1 && variants.iter().all(|variant| variant.shown_at.is_some()) {
+                winners.push((self.path(name), Version::ABSENT));
+            }
+        }
+        self.resolve(winners)
+    }
+
+    /// Ends the conflict at each path with that version. Returns whether there was any.
+    fn resolve(&self, winners: Vec<(RelPath, Version)>) -> Result<bool> {
+        let also = Superseded { copies: true, ..Superseded::default() };
+        let edit = |(path, version)| Edit { also: also.clone(), ..Edit::new(path, version, None) };
+        let edits: Vec<Edit> = winners.into_iter().map(edit).collect();
+        if edits.is_empty() {
+            return Ok(false);
+        }
+        self.work.write_edits(self.view, edits.iter(), &[]).map(|()| true)
     }
 }

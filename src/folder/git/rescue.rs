@@ -9,6 +9,7 @@ use data_encoding::HEXLOWER;
 
 use super::layout::{Inside, Part};
 use super::packs::PackIndex;
+use super::refs::Refs;
 use crate::Result;
 use crate::causal::WriterId;
 use crate::dag::{Domain, Name, RelPath};
@@ -35,12 +36,7 @@ impl Work<'_> {
     /// stays, which it does if that left refs or objects behind.
     pub(super) fn rescue_repository(&self, selection: &Selection, repository: &RelPath) -> Result<bool> {
         let view = self.folder.store.view()?;
-        let mut holds_work = false;
-        for part in [&b"objects"[..], b"refs"].into_iter().filter_map(|name| Name::new(name).ok()) {
-            let entry = view.tree().entry(&repository.join(&part))?;
-            holds_work |= entry.live_child().is_some_and(|link| link.tally.files > 0);
-        }
-        if !holds_work {
+        if !(Refs { work: self, view: &view, repository }).holds_work()? {
             return Ok(false);
         }
         let leaving = leaving(&view, selection, repository, |_, value| *value != Value::Tombstone)?;
@@ -50,8 +46,11 @@ impl Work<'_> {
     /// Call once the repository's new packs are in place. Returns whether anything was kept.
     pub(super) fn rescue_objects(&self, selection: &Selection, repository: &RelPath) -> Result<bool> {
         let is_object = |inside: &Inside, value: &Value| inside.part() == Part::Object && value.is_leaf();
-        let leaving = leaving(&self.folder.store.view()?, selection, repository, is_object)?;
-        if leaving.values().all(|it| it.informed) {
+        let view = self.folder.store.view()?;
+        let leaving = leaving(&view, selection, repository, is_object)?;
+        if leaving.values().all(|it| it.informed)
+            || (Refs { work: self, view: &view, repository }).is_gone()?
+        {
             return Ok(false);
         }
         let packs =
