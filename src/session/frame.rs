@@ -192,7 +192,9 @@ impl Shared {
                     // What is ready does not wait for the compressor.
                     self.transmit(&mut *sink, mem::take(&mut gathered))?;
                 }
+                let before = gathered.len();
                 append_compressed(&mut compressor, &frame, level, &mut gathered)?;
+                sink.note_saving(frame.len().saturating_sub(gathered.len() - before));
             } else {
                 gathered.extend(header(Coding::Plain, frame.len()));
                 if is_long {

@@ -19,6 +19,10 @@ pub trait Sink: Send {
 
     /// What the link can carry, however fast or slowly the peer reads.
     fn capacity(&self) -> Capacity;
+
+    /// Hears that compression took this many bytes off what is sent next. A transport that cannot see its
+    /// link needs that to tell a slow link from a slow peer.
+    fn note_saving(&mut self, _bytes: usize) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -141,6 +141,10 @@ impl Sink for Paced<Box<dyn Sink>> {
         })
     }
 
+    fn note_saving(&mut self, bytes: usize) {
+        self.0.note_saving(bytes);
+    }
+
     fn capacity(&self) -> Capacity {
         match (self.1.pace.rate(), self.0.capacity()) {
             (None, link) => link,

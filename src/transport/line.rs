@@ -274,6 +274,10 @@ impl Sink for LentSink {
         }
     }
 
+    fn note_saving(&mut self, bytes: usize) {
+        self.sink.iter_mut().for_each(|sink| sink.note_saving(bytes));
+    }
+
     fn capacity(&self) -> Capacity {
         self.sink.as_ref().map_or(Capacity::Unknown, |sink| sink.capacity())
     }

@@ -1,86 +1,159 @@
 //! What a link can carry, judged from the outside: by how fast ssh empties its pipe. No I/O.
 //!
-//! Between two moments at which the pipe was full, ssh took exactly what was written. A peer that is
-//! slow to read looks like a slow link, and the slower the better its data compress. So the best recent
-//! sample counts, and on a fast link some are taken with compression off.
+//! A peer that is slow to read looks like a slow link, and the slower the better its data compress. The
+//! two differ in one thing: without compression, the slow peer gets its files just as fast. So unless the
+//! rate is slow and steady, as only a link's is, some bytes are sent plain, and the outcome decides.
 
 use std::time::{Duration, Instant};
 
 use crate::session::stream::Capacity;
 
-/// Twice ssh's window, within which it takes bytes at any speed.
+/// The pipe and ssh's window, which take this much at any speed.
+const BUFFERED: u64 = 3 << 20;
 const SAMPLE_BYTES: u64 = 4 << 20;
 /// On a slow link a sample ends sooner, once it spans several of the steps in which that window opens.
 const SLOW_SAMPLE: (Duration, u64) = (Duration::from_secs(1), 256 << 10);
-const MEMORY: Duration = Duration::from_secs(30);
-/// From this rate up, a trial of this many plain bytes costs well under a second.
-const TRIAL_RATE: u64 = 30_000_000;
-const TRIAL_BYTES: u64 = 24 << 20;
-/// After this long with nothing to send, the link has stood idle.
-const IDLE: Duration = Duration::from_secs(1);
 /// A link that takes this much and is never full outruns its sender.
 const NEVER_FULL: u64 = 16 << 20;
+/// After this long with nothing to send, the link has stood idle.
+const IDLE: Duration = Duration::from_secs(1);
+/// How long a verdict stands.
+const MEMORY: Duration = Duration::from_secs(30);
+/// The samples that a verdict needs, and the most that a trial gets.
+const SAMPLES: u32 = 3;
+const TRIAL_SAMPLES: u32 = 6;
+/// Bytes a second. Below this, a trial would take seconds.
+const TOO_SLOW_TO_TRY: f64 = 3e6;
+/// Above 100 Mbit/s. A slower link always has its data compressed.
+const SLOW: f64 = 16e6;
+/// Above 1 Gbit/s. A faster link never has: ssh itself is the limit there.
+const FAST: f64 = 140e6;
+/// Compression is kept if it moves files this many times as fast.
+const WORTHWHILE: f64 = 1.5;
+
+/// Bytes so far: as they were written, and as they were before compression.
+#[derive(Clone, Copy, Default)]
+struct Count {
+    wire: u64,
+    plain: u64,
+}
+
+/// The samples of one phase, in bytes a second. Whatever else limits a sample lowers it, so the best counts.
+#[derive(Clone, Copy, Debug, Default)]
+struct Rates {
+    samples: u32,
+    best: f64,
+    worst: f64,
+    best_plain: f64,
+}
+
+impl Rates {
+    fn add(&mut self, wire: f64, plain: f64) {
+        self.worst = if self.samples == 0 { wire } else { self.worst.min(wire) };
+        (self.best, self.best_plain) = (self.best.max(wire), self.best_plain.max(plain));
+        self.samples += 1;
+    }
+
+    fn is_a_slow_link(&self) -> bool {
+        self.best < TOO_SLOW_TO_TRY || (self.best < SLOW && self.worst > 0.85 * self.best)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Phase {
+    #[default]
+    Measuring,
+    /// Compression is off, and had these rates.
+    Trying(Rates),
+    /// The verdict, and when it was reached.
+    Compressed(Instant),
+    Plain(Instant),
+}
 
 #[derive(Default)]
 pub struct Meter {
-    written: u64,
+    count: Count,
     last_write: Option<Instant>,
-    /// When the open sample began, and `written` then.
-    since: Option<(Instant, u64)>,
-    /// The best rate, and when the first sample that it stands for was taken.
-    best: Option<(u64, Instant)>,
-    /// What `written` is at the end of the trial, if there has been one since then.
-    trial_end: Option<u64>,
+    /// The bytes written when the link last stood idle.
+    resumed_at: u64,
+    /// Where the open sample began.
+    since: Option<(Instant, Count)>,
+    rates: Rates,
+    phase: Phase,
 }
 
 impl Meter {
     pub fn resume(&mut self, now: Instant) {
-        self.since.take_if(|_| self.last_write.is_some_and(|last| now - last > IDLE));
+        if self.last_write.is_some_and(|last| now - last > IDLE) {
+            (self.since, self.resumed_at) = (None, self.count.wire);
+        }
+    }
+
+    /// Compression has saved this much of what is about to be written.
+    pub fn saved(&mut self, bytes: usize) {
+        self.count.plain += bytes as u64;
     }
 
     pub fn wrote(&mut self, bytes: usize, now: Instant) {
-        self.written += bytes as u64;
+        self.count.wire += bytes as u64;
+        self.count.plain += bytes as u64;
         self.last_write = Some(now);
-        if self.has_outrun_sender() {
-            self.forget_stale(now);
+        match self.since {
+            None if self.count.wire - self.resumed_at >= BUFFERED => self.since = Some((now, self.count)),
+            Some((_, before)) if self.count.wire - before.wire >= NEVER_FULL => self.end_sample(now),
+            _ => {}
         }
     }
 
     pub fn full(&mut self, now: Instant) {
-        let (start, before) = *self.since.get_or_insert((now, self.written));
-        let (time, bytes) = (now - start, self.written - before);
-        if bytes >= SAMPLE_BYTES || (time >= SLOW_SAMPLE.0 && bytes >= SLOW_SAMPLE.1) {
-            self.record((bytes as f64 / time.as_secs_f64()) as u64, now);
-            self.since = Some((now, self.written));
+        let Some((start, before)) = self.since else { return };
+        let bytes = self.count.wire - before.wire;
+        if bytes >= SAMPLE_BYTES || (now - start >= SLOW_SAMPLE.0 && bytes >= SLOW_SAMPLE.1) {
+            self.end_sample(now);
         }
     }
 
-    fn record(&mut self, rate: u64, now: Instant) {
-        self.forget_stale(now);
-        let (best, _) = self.best.get_or_insert((rate, now));
-        *best = rate.max(*best);
-        if rate >= TRIAL_RATE {
-            self.trial_end.get_or_insert(self.written + TRIAL_BYTES);
+    fn end_sample(&mut self, now: Instant) {
+        let Some((start, before)) = self.since.replace((now, self.count)) else { return };
+        let rate = |bytes: u64| bytes as f64 / (now - start).as_secs_f64();
+        let (wire, plain) = (rate(self.count.wire - before.wire), rate(self.count.plain - before.plain));
+        if matches!(self.phase, Phase::Compressed(then) | Phase::Plain(then) if now - then > MEMORY) {
+            // The next verdict rests on later samples, since this one may not have been compressed.
+            (self.phase, self.rates) = (Phase::Measuring, Rates::default());
+            return;
+        }
+        self.rates.add(wire, plain);
+        if let Some(next) = self.next_phase(now) {
+            tracing::debug!(?next, rates = ?self.rates, "measured ssh");
+            self.phase = next;
         }
     }
 
-    fn forget_stale(&mut self, now: Instant) {
-        if self.best.take_if(|(_, first)| now - *first > MEMORY).is_some() {
-            self.trial_end = None;
+    fn next_phase(&mut self, now: Instant) -> Option<Phase> {
+        let rates = self.rates;
+        match self.phase {
+            Phase::Measuring if rates.best >= FAST => Some(Phase::Plain(now)),
+            Phase::Measuring if rates.samples < SAMPLES && rates.best < SLOW => None,
+            Phase::Measuring if rates.is_a_slow_link() => Some(Phase::Compressed(now)),
+            // Nothing is being saved, so a trial would show nothing.
+            Phase::Measuring if rates.best_plain < WORTHWHILE * rates.best => Some(Phase::Compressed(now)),
+            Phase::Measuring => Some(Phase::Trying(std::mem::take(&mut self.rates))),
+            Phase::Trying(compressed) => {
+                let keeps_up = rates.best >= SLOW && WORTHWHILE * rates.best > compressed.best_plain;
+                let is_over = rates.samples >= if rates.best < SLOW { SAMPLES } else { TRIAL_SAMPLES };
+                let is_plain = keeps_up || rates.best >= FAST;
+                if is_plain { Some(Phase::Plain(now)) } else { is_over.then_some(Phase::Compressed(now)) }
+            }
+            Phase::Compressed(_) | Phase::Plain(_) => None,
         }
     }
 
-    fn has_outrun_sender(&self) -> bool {
-        self.written - self.since.map_or(0, |(_, before)| before) > NEVER_FULL
-    }
-
-    /// A wrong guess of "unlimited" corrects itself: the sender stops compressing, and the pipe fills.
     pub fn capacity(&self) -> Capacity {
-        match self.best {
-            _ if self.trial_end.is_some_and(|end| self.written < end) => Capacity::Unlimited,
-            Some((rate, _)) => Capacity::BytesPerSecond(rate),
-            None if self.has_outrun_sender() => Capacity::Unlimited,
-            None => Capacity::Unknown,
+        match self.phase {
+            Phase::Trying(_) | Phase::Plain(_) => Capacity::Unlimited,
+            // The compressor keeps the level that it has.
+            _ if self.rates.samples == 0 => Capacity::Unknown,
+            _ => Capacity::BytesPerSecond(self.rates.best as u64),
         }
     }
 }
@@ -89,51 +162,59 @@ impl Meter {
 mod tests {
     use super::*;
 
-    /// Keeps a link of this rate full for a while.
-    fn saturate(meter: &mut Meter, now: &mut Instant, rate: usize, seconds: u32) {
-        meter.resume(*now);
-        for _ in 0..seconds * 100 {
+    const MB: f64 = 1e6;
+
+    /// Sends data that shrink `ratio` times for 20 s, to a peer whose pace varies up to `disk`. Returns the
+    /// share of that time without compression.
+    fn send(meter: &mut Meter, now: &mut Instant, link: f64, disk: f64, ratio: f64) -> f64 {
+        let mut plain_ticks = 0;
+        for tick in 0..2000 {
+            let is_plain = meter.capacity() == Capacity::Unlimited;
+            let (ratio, disk) = (if is_plain { 1.0 } else { ratio }, disk * [1.0, 0.7][tick / 70 % 2]);
+            let wire = link.min(disk / ratio) / 100.0;
+            plain_ticks += u32::from(is_plain);
             meter.full(*now);
             *now += Duration::from_millis(10);
-            meter.wrote(rate / 100, *now);
+            meter.saved((wire * (ratio - 1.0)) as usize);
+            meter.wrote(wire as usize, *now);
         }
-    }
-
-    fn is_about(capacity: Capacity, rate: u64) -> bool {
-        matches!(capacity, Capacity::BytesPerSecond(measured) if measured.abs_diff(rate) < rate / 100)
+        f64::from(plain_ticks) / 2000.0
     }
 
     #[test]
-    fn a_full_pipe_gives_the_rate_of_the_link_and_a_slow_reader_does_not_lower_it() {
-        for rate in [125_000, 12_500_000] {
-            let (mut meter, mut now) = (Meter::default(), Instant::now());
-            saturate(&mut meter, &mut now, rate, 5);
-            assert!(is_about(meter.capacity(), rate as u64));
-            saturate(&mut meter, &mut now, rate / 2, 10);
-            assert!(is_about(meter.capacity(), rate as u64));
-            saturate(&mut meter, &mut now, rate / 2, 30);
-            assert!(is_about(meter.capacity(), rate as u64 / 2), "a lasting change counts");
+    fn data_are_compressed_only_where_that_is_faster() {
+        for (name, link, disk, ratio, plain_share) in [
+            ("1 Mbit/s", 0.125, 300.0, 6.0, 0.0..=0.0),
+            ("100 Mbit/s", 12.5, 300.0, 6.0, 0.0..=0.0),
+            ("100 Mbit/s, and a slow disk", 12.5, 40.0, 6.0, 0.0..=0.06),
+            ("a gigabit", 117.0, 400.0, 6.0, 0.0..=0.02),
+            ("a gigabit, and logs", 117.0, 400.0, 30.0, 0.0..=0.02),
+            ("a gigabit, and photos", 117.0, 400.0, 1.0, 0.0..=0.0),
+            ("a gigabit, and a slow disk", 117.0, 40.0, 6.0, 0.85..=1.0),
+            ("ssh is the limit", 200.0, 400.0, 6.0, 0.98..=1.0),
+            ("the disk is the limit", 400.0, 120.0, 6.0, 0.95..=1.0),
+        ] {
+            let share = send(&mut Meter::default(), &mut Instant::now(), link * MB, disk * MB, ratio);
+            assert!(plain_share.contains(&share), "{name}: {share}");
         }
     }
 
     #[test]
-    fn a_fast_link_is_tried_without_compression() {
+    fn the_verdict_follows_a_change_of_link() {
         let (mut meter, mut now) = (Meter::default(), Instant::now());
-        meter.full(now);
-        now += Duration::from_millis(100);
-        meter.wrote(5_000_000, now);
-        meter.full(now);
-        assert_eq!(meter.capacity(), Capacity::Unlimited);
-        saturate(&mut meter, &mut now, 300_000_000, 1);
-        assert!(is_about(meter.capacity(), 300_000_000));
+        for link in [400.0, 12.5, 12.5, 12.5] {
+            send(&mut meter, &mut now, link * MB, 300.0 * MB, 6.0);
+        }
+        assert!(matches!(meter.capacity(), Capacity::BytesPerSecond(12_400_000..12_600_000)));
     }
 
     #[test]
-    fn a_link_that_never_fills_is_taken_for_a_fast_one() {
-        let mut meter = Meter::default();
-        meter.wrote(1 << 20, Instant::now());
+    fn what_the_buffers_take_is_no_sample() {
+        let (mut meter, now) = (Meter::default(), Instant::now());
+        for millisecond in 0..6 {
+            meter.full(now + Duration::from_millis(millisecond));
+            meter.wrote(1 << 20, now + Duration::from_millis(millisecond));
+        }
         assert_eq!(meter.capacity(), Capacity::Unknown);
-        meter.wrote(16 << 20, Instant::now());
-        assert_eq!(meter.capacity(), Capacity::Unlimited);
     }
 }

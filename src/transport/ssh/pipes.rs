@@ -105,7 +105,25 @@ impl Sink for Metered {
         Ok(())
     }
 
+    fn note_saving(&mut self, bytes: usize) {
+        self.1.saved(bytes);
+    }
+
     fn capacity(&self) -> Capacity {
         self.1.capacity()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_read_gives_up_on_a_caller_that_is_silent_but_has_not_hung_up() {
+        let (input, output) = io::pipe().unwrap();
+        let mut stream = open([input.into(), output.into()], Some(Duration::from_millis(1))).unwrap();
+        stream.sink.send(vec![1]).unwrap();
+        assert_eq!(stream.source.read(&mut [0; 2]).unwrap(), 1);
+        assert_eq!(stream.source.read(&mut [0; 2]).unwrap_err().kind(), ErrorKind::TimedOut);
     }
 }

@@ -49,6 +49,10 @@ impl Sink for Beating {
         sink.send(bytes)
     }
 
+    fn note_saving(&mut self, bytes: usize) {
+        self.sink.lock().note_saving(bytes);
+    }
+
     fn capacity(&self) -> Capacity {
         self.sink.lock().capacity()
     }
