@@ -8,16 +8,13 @@ use crate::replica::identity::PublicId;
 use crate::transport::discovery;
 
 impl Daemon {
-    /// If no folder has it on now, nothing is started and no port is opened.
+    /// It follows the settings, and has no port open while no folder has discovery on.
     pub(super) fn announce(self: &Arc<Self>) {
-        if self.discoverable().is_empty() {
-            return;
-        }
         let (daemon, address) = (Arc::downgrade(self), self.address());
         let served = move || daemon.upgrade().filter(|it| !it.is_stopping()).map(|it| it.discoverable());
-        match thread::Builder::new().name("mdns".into()).spawn(move || discovery::announce(address, served)) {
-            Ok(_) => tracing::info!("answering on the local network, by mDNS"),
-            Err(error) => tracing::error!("cannot start a thread: {error}"),
+        let announce = move || discovery::announce(address, served);
+        if let Err(error) = thread::Builder::new().name("mdns".into()).spawn(announce) {
+            tracing::error!("cannot start a thread: {error}");
         }
     }
 

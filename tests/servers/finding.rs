@@ -123,11 +123,8 @@ fn discovery_finds_a_trusted_peer_once_it_is_on_and_grants_no_trust() {
     set(&a, "discovery = true");
     a.run(&["sync"]).exits(4).complains("does not answer on the local network");
 
-    drop(server);
     set(&b, "discovery = true");
-    far.enter();
-    let _server = serve(&b, "0.0.0.0:1002");
-    near.enter();
+    server.await_log("answering on the local network");
     a.sync(0);
     assert_eq!(a.read("f"), "1");
     a.trust(&b, &["192.0.2.77"]);

@@ -19,7 +19,7 @@ const WAITS: [Duration; 2] = [Duration::from_secs(1); 2];
 const STRAGGLERS: Duration = Duration::from_millis(20);
 const MOST_FOUND: usize = 8;
 /// How soon a server notices a new network, or a change of its settings.
-const REVIEW: Duration = Duration::from_secs(5);
+const REVIEW: Duration = Duration::from_secs(3);
 /// The least time between two answers. It bounds what a flood of queries can make a server send.
 const REST: Duration = Duration::from_millis(100);
 
@@ -56,6 +56,13 @@ pub fn announce(listening: SocketAddr, served: impl Fn() -> Option<Vec<PublicId>
             // New aliases, so that a laptop cannot be followed from one network to the next.
             aliases = now.1.iter().map(|&id| packet::alias(id, random())).collect();
             (members, state) = (Member::of_each(&now.0), now);
+            match (aliases.is_empty(), members.is_empty()) {
+                (true, _) => tracing::info!("no longer answering by mDNS"),
+                (false, true) => {
+                    tracing::warn!("discovery is on, but {listening} is on no network with mDNS")
+                }
+                (false, false) => tracing::info!("answering on the local network, by mDNS"),
+            }
         }
         let tell = |member: &Member, plain: Option<(u16, SocketAddr)>| {
             let (query, asker) = plain.unzip();
