@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::{Context, Exit, Failure, Outcome};
 use crate::daemon::Login;
+use crate::replica::identity::PublicId;
 
 const AFTER_HELP: &str = r#"To confine a key to one folder, start its line in ~/.ssh/authorized_keys with:
   restrict,command="/usr/local/bin/puente ssh-server /srv/data --read-only""#;
@@ -21,6 +22,9 @@ pub struct Args {
     /// Let the caller have our changes, but take none from it
     #[arg(long)]
     read_only: bool,
+    /// Refuse every replica but the one with this id, so that revoking or disabling it shuts the key out
+    #[arg(long, value_name = "ID")]
+    caller: Option<PublicId>,
 }
 
 impl Args {
@@ -30,7 +34,12 @@ impl Args {
                 .hint("run `puente sync --peer HOST:DIR` on the other machine")
                 .into());
         }
-        let login = Login { cwd: context.path("."), confined_to: self.dir, read_only: self.read_only };
+        let login = Login {
+            cwd: context.path("."),
+            confined_to: self.dir,
+            read_only: self.read_only,
+            only_caller: self.caller,
+        };
         let [stdin, stdout, _] = context.console.descriptors();
         // The caller has been told, or has gone. Our stderr is its user's, who would read it twice.
         if let Err(error) = login.attend([stdin, stdout], context.progress) {

@@ -77,15 +77,19 @@ impl Location {
 impl SshLocation {
     /// Whether one directory lies inside the other, as far as their spelling shows.
     pub(super) fn overlaps(&self, other: &Self) -> bool {
-        let [one, two] =
-            [self, other].map(|it| Path::new("~").join(it.dir.strip_prefix("~").unwrap_or(&it.dir)));
+        let [one, two] = [self, other].map(Self::full_dir);
         let is_nested = one != two && (one.starts_with(&two) || two.starts_with(&one));
         is_nested && (&self.login, self.port) == (&other.login, other.port)
     }
 
     /// The options do not count.
     pub fn is_same_place(&self, other: &Self) -> bool {
-        (&self.login, self.port, &self.dir) == (&other.login, other.port, &other.dir)
+        (&self.login, self.port, self.full_dir()) == (&other.login, other.port, other.full_dir())
+    }
+
+    /// One spelling for `data`, `./data` and `~/data`.
+    fn full_dir(&self) -> PathBuf {
+        Path::new("~").join(self.dir.strip_prefix("~").unwrap_or(&self.dir))
     }
 }
 

@@ -4,8 +4,11 @@ use std::fs;
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
+use puente::transport::message::encode;
+use puente::transport::ssh::message::{Card, Request};
+
 use crate::network::{Host, until};
-use crate::sshd::Sshd;
+use crate::sshd::{PASSWORD, Sshd};
 use crate::support::{Folder, Run, Running, Server, World};
 
 struct Login {
@@ -105,6 +108,36 @@ fn a_forced_command_confines_a_key_also_where_a_server_holds_the_folder() {
 }
 
 #[test]
+fn a_confined_key_cannot_claim_the_id_of_a_peer() {
+    let login = Login::new();
+    let b = login.met();
+    let caller = Some(Card { id: login.a.id().parse().unwrap(), name: "a".into() });
+    let visit = Request::Visit { dir: Vec::new(), caller, init: false };
+    let said = [encode(&visit), encode(&Request::Begin { proof: Some(vec![0; 64]) })].concat();
+    login.a.write("../said", [&(said.len() as u32).to_be_bytes()[..], &said].concat());
+    let mut far = b.command(&["ssh-server", ".", "--read-only"]);
+    let heard = far.stdin(fs::File::open(login.world.path("said")).unwrap()).output().unwrap().stdout;
+    assert!(heard.escape_ascii().to_string().contains("did not prove its replica id"));
+}
+
+#[test]
+fn a_key_that_is_tied_to_a_replica_falls_with_it() {
+    let login = Login::new();
+    let (a, b, ssh) = (&login.a, login.met(), login.sshd.command());
+    login.sshd.authorize("user", Some(&format!("puente ssh-server ~/b --caller {}", a.id())));
+    a.sync(0);
+    b.run(&["peer", "disable", "a"]).ok();
+    a.run(&["sync"]).exits(4).complains("disabled");
+    let (anew, plain) = (login.world.replica("c"), login.world.folder("d"));
+    anew.run(&["sync", "--peer", "far:", "--init", "-e", &ssh]).exits(4).complains("for another replica");
+    plain
+        .run(&["sync", "--peer", "far:", "--init", "--dry-run", "-e", &ssh])
+        .exits(2)
+        .complains("did not prove");
+    assert!(!anew.has("from-a") && !b.run(&["peer", "list"]).ok().stdout.contains(&anew.id()));
+}
+
+#[test]
 fn each_fault_of_the_far_side_says_what_to_do() {
     let login = Login::new();
     let fails = |more: &[&str]| login.sync("far:~/b", &[&["--init"], more].concat());
@@ -143,18 +176,21 @@ fn a_prompt_reaches_the_terminal_also_when_a_server_runs_the_command() {
         login.a.write("later", "3");
 
         let mut terminal = Command::new("script");
-        terminal.args(["--quiet", "--return", "--command", r#""$PUENTE" sync"#, "/dev/null"]);
+        terminal.args(["--quiet", "--return", "--command", r#""$PUENTE" sync -e "$SSH""#, "/dev/null"]);
+        terminal.env("SSH", login.sshd.command() + " -oPubkeyAuthentication=no -oPasswordAuthentication=yes");
         terminal.env("PUENTE", env!("CARGO_BIN_EXE_puente")).current_dir(&login.a.root);
         terminal.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut terminal = Running::start(terminal);
         let (mut keys, mut shown) = (terminal.child().stdin.take().unwrap(), Vec::new());
-        while !shown.ends_with(b"[fingerprint])? ") {
-            let mut byte = [0];
-            let read = terminal.child().stdout.as_mut().unwrap().read_exact(&mut byte);
-            assert!(read.is_ok(), "no prompt came: {}", shown.escape_ascii());
-            shown.extend(byte);
+        for (prompt, answer) in [("[fingerprint])? ", "yes"), ("password: ", PASSWORD)] {
+            while !shown.ends_with(prompt.as_bytes()) {
+                let mut byte = [0];
+                let read = terminal.child().stdout.as_mut().unwrap().read_exact(&mut byte);
+                assert!(read.is_ok(), "no prompt came: {}", shown.escape_ascii());
+                shown.extend(byte);
+            }
+            writeln!(keys, "{answer}").unwrap();
         }
-        keys.write_all(b"yes\n").unwrap();
         terminal.wait().ok().prints("Synced with");
         assert!(b.has("later"));
     }

@@ -7,6 +7,11 @@ use std::process::Command;
 use crate::network::{listening, run};
 use crate::support::{Running, World};
 
+/// That of root, as the server sees it, and what `openssl passwd -6` makes of it.
+pub const PASSWORD: &str = "sesame";
+const HASHED: &str =
+    "$6$puente$vQKSVKxPrgKUtLSLZzsSn3HUzCMINC4harNt5OhyA8D0X3oK97jjjAfwizQdQ7P.o02W9Te77/3I5.OAUkqsB1";
+
 pub struct Sshd {
     dir: PathBuf,
     _process: Running,
@@ -27,7 +32,7 @@ impl Sshd {
             "sshd_config",
             format!(
                 "HostKey {at}/host\nAuthorizedKeysFile {at}/authorized_keys\nStrictModes no\nPidFile none\n\
-                 UsePAM yes\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n\
+                 UsePAM yes\nPermitRootLogin yes\nKbdInteractiveAuthentication no\n\
                  SetEnv HOME={home} \"PATH={programs}:/usr/bin:/bin\"\n"
             ),
         );
@@ -35,13 +40,17 @@ impl Sshd {
             "config",
             format!(
                 "Host far\nHostName {ip}\nUser root\nIdentityFile {at}/user\nIdentitiesOnly yes\n\
+                 PasswordAuthentication no\n\
                  UserKnownHostsFile {at}/known_hosts\nKexAlgorithms curve25519-sha256\nRequestTTY force\n"
             ),
         );
         write("known_hosts", format!("{ip} {}", fs::read_to_string(dir.join("host.pub")).unwrap()));
         fs::create_dir_all("/run/sshd").unwrap();
-        let mut command = Command::new("/usr/sbin/sshd");
-        command.args(["-D", "-f"]).arg(dir.join("sshd_config"));
+        write("shadow", format!("root:{HASHED}:::::::\n"));
+        // The mount is seen only by the server, in a namespace of its own.
+        let script = r#"mount --bind "$0/shadow" /etc/shadow && exec /usr/sbin/sshd -D -f "$0/sshd_config""#;
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "--propagation", "private", "sh", "-c", script]).arg(&dir);
         let sshd = Self { _process: listening(22, command), dir };
         sshd.authorize("user", None);
         sshd

@@ -1,5 +1,5 @@
 //! The far end of a sync over ssh: one caller, on stdin and stdout. Whoever gets this far has logged in,
-//! so it needs no key, and has the rights of the login unless a forced command confines it.
+//! and has the rights of the login. If a forced command confines it, it must also prove its replica id.
 
 use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
@@ -19,7 +19,8 @@ use crate::session::stream::Stream;
 use crate::session::{self, Party};
 use crate::transport::message::{encode, read};
 use crate::transport::ssh::message::{Card, Found, MAX_MESSAGE, Machine, Occupant, Reply, Request, greeting};
-use crate::transport::ssh::stream;
+use crate::transport::ssh::proof::Challenge;
+use crate::transport::ssh::{SshError, stream};
 use crate::{Error, Result};
 
 mod unserved;
@@ -32,11 +33,18 @@ pub struct Login {
     pub confined_to: Option<PathBuf>,
     /// It changes nothing, not even the peer list: an entry there would outlast its ssh key.
     pub read_only: bool,
+    /// The one replica that it may be.
+    pub only_caller: Option<PublicId>,
 }
 
 /// What the latest visit found.
 enum Site {
-    Replica(Access, Card),
+    /// A caller that is no replica yet has no card.
+    Replica {
+        access: Access,
+        id: PublicId,
+        caller: Option<Card>,
+    },
     Directory(PathBuf),
     Nothing,
 }
@@ -47,26 +55,23 @@ impl Login {
         let [input, output] = pipes.map(|pipe| pipe.try_clone_to_owned());
         let mut stream = input.and_then(|input| stream([input, output?])).doing(|| "use stdin and stdout")?;
         stream.sink.send(greeting().into()).map_err(Error::Disconnected)?;
-        let mut site = None;
-        while let Request::Visit { dir, caller, init } =
-            read(&mut stream.source, MAX_MESSAGE).map_err(Error::Disconnected)?
-        {
-            site = None;
-            let visited = self.locate(Path::new(OsStr::from_bytes(&dir))).and_then(|path| {
-                let Some(path) = path else { return Ok(Reply::Confined) };
-                let occupant;
-                (occupant, site) = self.visit(&path, caller, init)?;
-                let path = path.into_os_string().into_encoded_bytes();
-                Ok(Reply::Found(Found { path, machine: Machine::this(), occupant }))
-            });
-            let reply = visited.unwrap_or_else(|error| Reply::Failed(error.to_string()));
-            stream.sink.send(encode(&reply)).map_err(Error::Disconnected)?;
+        let is_confined = self.confined_to.is_some() || self.read_only || self.only_caller.is_some();
+        let challenge = is_confined.then(Challenge::random);
+        let (site, proof) = self.await_begin(&mut stream, challenge)?;
+        if let Err(refusal) = self.check_caller(&site, challenge, &proof) {
+            drop(site);
+            let error = refusal.into();
+            session::refuse(stream, progress, &error);
+            return Err(error);
         }
-        match site.ok_or_else(|| Error::protocol("it began a session with no folder"))? {
-            Site::Replica(Access::Served(control), caller) => {
-                control.hand_over(caller, self.read_only, pipes).map_err(Error::Disconnected)
-            }
-            Site::Replica(Access::Held(held), Card { id, name }) => {
+        // A caller that is no replica yet only rehearses.
+        let nobody = || Card { id: PublicId([0; 32]), name: "directory".into() };
+        match site {
+            Site::Replica { access: Access::Served(control), caller, .. } => control
+                .hand_over(caller.unwrap_or_else(nobody), self.read_only, pipes)
+                .map_err(Error::Disconnected),
+            Site::Replica { access: Access::Held(held), caller, .. } => {
+                let Card { id, name } = caller.unwrap_or_else(nobody);
                 let caller = Other { read_only: self.read_only, ..Other::new(Some(id), &name) };
                 unserved::answer(held, caller, progress, stream)
             }
@@ -75,6 +80,45 @@ impl Login {
                 let empty = tempfile::tempdir().doing(|| "make a temporary directory")?;
                 self.answer_as_directory(empty.path(), progress, stream)
             }
+        }
+    }
+
+    /// Answers visits. Returns what the last one found, and the proof that the caller began with.
+    fn await_begin(&self, stream: &mut Stream, challenge: Option<Challenge>) -> Result<(Site, Vec<u8>)> {
+        let mut site = None;
+        loop {
+            let (dir, caller, init) = match read(&mut stream.source, MAX_MESSAGE)
+                .map_err(Error::Disconnected)?
+            {
+                Request::Visit { dir, caller, init } => (dir, caller, init),
+                Request::Begin { proof } => {
+                    let site = site.ok_or_else(|| Error::protocol("it began a session with no folder"))?;
+                    return Ok((site, proof.unwrap_or_default()));
+                }
+            };
+            site = None;
+            let visited = self.locate(Path::new(OsStr::from_bytes(&dir))).and_then(|path| {
+                let Some(path) = path else { return Ok(Reply::Confined) };
+                if caller.as_ref().zip(self.only_caller).is_some_and(|(caller, only)| caller.id != only) {
+                    return Ok(Reply::OtherCaller);
+                }
+                let occupant;
+                (occupant, site) = self.visit(&path, caller, init)?;
+                let path = path.into_os_string().into_encoded_bytes();
+                Ok(Reply::Found(Found { path, machine: Machine::this(), occupant, challenge }))
+            });
+            let reply = visited.unwrap_or_else(|error| Reply::Failed(error.to_string()));
+            stream.sink.send(encode(&reply)).map_err(Error::Disconnected)?;
+        }
+    }
+
+    fn check_caller(&self, site: &Site, challenge: Option<Challenge>, proof: &[u8]) -> Result<(), SshError> {
+        match (site, challenge) {
+            (Site::Replica { id, caller: Some(caller), .. }, Some(challenge)) => {
+                if challenge.is_answered(caller.id, *id, proof) { Ok(()) } else { Err(SshError::Unproved) }
+            }
+            _ if self.only_caller.is_some() => Err(SshError::Unproved),
+            _ => Ok(()),
         }
     }
 
@@ -115,9 +159,8 @@ impl Login {
         };
         let peers = replica.peers()?;
         let lists_caller = caller.as_ref().is_some_and(|caller| peers.with_id(caller.id).is_some());
-        // A caller that is no replica yet only rehearses.
-        let caller = caller.unwrap_or_else(|| Card { id: PublicId([0; 32]), name: "directory".into() });
-        Ok((Occupant::Replica { card, lists_caller, writers }, Some(Site::Replica(access, caller))))
+        let site = Site::Replica { access, id: card.id, caller };
+        Ok((Occupant::Replica { card, lists_caller, writers }, Some(site)))
     }
 
     /// For a comparison, or the dry run of a first meeting.

@@ -26,6 +26,10 @@ pub enum SshError {
     Ended { login: String, said: String },
     #[error("this ssh key is confined to another folder on {0}; nothing was changed")]
     Confined(String),
+    #[error("this ssh key is for another replica than the one that called; nothing was changed")]
+    OtherCaller,
+    #[error("the caller did not prove its replica id; nothing was changed")]
+    Unproved,
     #[error("{0} is not a replica; nothing was changed")]
     NotAReplica(String),
     #[error("{location} is another replica than the peer {peer}; nothing was changed")]
@@ -36,7 +40,10 @@ pub enum SshError {
 
 impl SshError {
     pub fn is_unreachable(&self) -> bool {
-        matches!(self, Self::Failed { .. } | Self::Silent { .. } | Self::Confined(_) | Self::Busy(_))
+        matches!(
+            self,
+            Self::Failed { .. } | Self::Silent { .. } | Self::Confined(_) | Self::OtherCaller | Self::Busy(_)
+        )
     }
 
     pub fn hint(&self) -> &'static str {
@@ -66,6 +73,9 @@ impl SshError {
             }
             Self::Confined(_) => {
                 "name the folder that authorized_keys there gives this key, or write HOST: with no directory"
+            }
+            Self::OtherCaller | Self::Unproved => {
+                "compare `puente id` here with the --caller that authorized_keys there gives this key"
             }
             Self::NotAReplica(_) => {
                 "if its disk is not mounted, mount it; to start a new replica there, add --init"

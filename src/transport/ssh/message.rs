@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use super::proof::Challenge;
 use crate::causal::WriterId;
 use crate::dag::cbor::{cbor_enum, cbor_struct};
 use crate::replica::identity::PublicId;
@@ -52,9 +53,10 @@ pub enum Request {
     /// made a replica if need be, and lists the caller.
     Visit { dir: Vec<u8>, caller: Option<Card>, init: bool },
     /// The rest of the stream is a session with what was found. With nothing, it is an empty directory.
-    Begin,
+    /// `proof` answers the challenge, if there was one.
+    Begin { proof: Option<Vec<u8>> },
 }
-cbor_enum!(Request { 0 => Visit { dir, caller, init }, 1 => Begin });
+cbor_enum!(Request { 0 => Visit { dir, caller, init }, 1 => Begin { proof } });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reply {
@@ -62,8 +64,10 @@ pub enum Reply {
     /// The key may not visit that directory.
     Confined,
     Failed(String),
+    /// The key is for another replica than the caller.
+    OtherCaller,
 }
-cbor_enum!(Reply { 0 => Found(found), 1 => Confined, 2 => Failed(reason) });
+cbor_enum!(Reply { 0 => Found(found), 1 => Confined, 2 => Failed(reason), 3 => OtherCaller });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Found {
@@ -71,8 +75,10 @@ pub struct Found {
     pub path: Vec<u8>,
     pub machine: Option<Machine>,
     pub occupant: Occupant,
+    /// For a confined key.
+    pub challenge: Option<Challenge>,
 }
-cbor_struct!(Found { path, machine, occupant });
+cbor_struct!(Found { path, machine, occupant, challenge });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Occupant {

@@ -1,7 +1,7 @@
 //! Reaching a folder through the user's own ssh. `docs/ssh.md` describes it.
 //!
-//! ssh proves who both sides are, so no replica's key is used. The far shell sees only the name of the
-//! program: the folder's path travels inside the stream.
+//! ssh proves who both sides are, so a replica's key is used only where the ssh key is confined. The far
+//! shell sees only the name of the program: the folder's path travels inside the stream.
 
 use std::ffi::OsStr;
 use std::io::{self, Read};
@@ -37,6 +37,7 @@ pub mod message;
 mod meter;
 mod pipes;
 mod process;
+pub mod proof;
 mod pulse;
 
 /// For each answer. It is longer than sshd's own limit on typing a password.
@@ -59,6 +60,8 @@ pub struct Call {
     program: String,
     stream: Stream,
     process: Arc<Process>,
+    /// The answer to the challenge of the latest visit.
+    proof: Option<Vec<u8>>,
 }
 
 impl Call {
@@ -79,7 +82,7 @@ impl Call {
         words.extend([location.login.clone(), command::remote(location)?]);
         tracing::debug!(?words, "starting ssh");
         let (process, stream) = Process::start(&words, setting).doing(starting)?;
-        let mut call = Self { location: location.clone(), program, stream, process };
+        let mut call = Self { location: location.clone(), program, stream, process, proof: None };
         call.within_time(progress, |call| Ok(call.hear_greeting()?)).map(|()| call)
     }
 
@@ -92,13 +95,14 @@ impl Call {
         init: bool,
         progress: &Progress,
     ) -> Result<Occupant> {
-        let caller = caller.map(|replica| Card { id: replica.id(), name: replica.name().to_owned() });
+        let card = caller.map(|replica| Card { id: replica.id(), name: replica.name().to_owned() });
         let dir = self.location.dir.as_os_str().as_bytes().to_vec();
         // If ssh has ended, the read says why.
-        self.stream.sink.send(encode(&Request::Visit { dir, caller, init })).ok();
-        let Found { path, machine, occupant } = match self.within_time(progress, Self::hear)? {
+        self.stream.sink.send(encode(&Request::Visit { dir, caller: card, init })).ok();
+        let Found { path, machine, occupant, challenge } = match self.within_time(progress, Self::hear)? {
             Reply::Found(found) => found,
             Reply::Confined => return Err(SshError::Confined(self.location.login.clone()).into()),
+            Reply::OtherCaller => return Err(SshError::OtherCaller.into()),
             Reply::Failed(reason) => return Err(crate::session::message::Failure::Other(reason).into()),
         };
         if occupant.card().is_some_and(|card| !is_replica_name(&card.name)) {
@@ -107,12 +111,18 @@ impl Call {
         if machine.is_some() && machine == Machine::this() {
             check_apart(here, Path::new(OsStr::from_bytes(&path)))?;
         }
+        self.proof = match (challenge, caller, occupant.card()) {
+            (Some(challenge), Some(caller), Some(host)) => {
+                Some(challenge.answer(&caller.identity()?, host.id))
+            }
+            _ => None,
+        };
         Ok(occupant)
     }
 
     /// The stream for a session with what was visited last.
     pub fn begin(mut self) -> Result<Stream> {
-        self.stream.sink.send(encode(&Request::Begin)).map_err(Error::Disconnected)?;
+        self.stream.sink.send(encode(&Request::Begin { proof: self.proof })).map_err(Error::Disconnected)?;
         Ok(self.stream)
     }
 
