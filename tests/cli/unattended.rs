@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
 use std::thread;
 
 use puente::folder::Progress;
@@ -59,7 +59,13 @@ fn a_timeout_covers_a_lock_and_a_silent_peer() {
     a.run(&["sync", "--timeout", "200ms"]).exits(3).complains("b: timed out");
     drop(busy);
 
-    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    // QUIC calls the same port, so that must be this test's too.
+    let (silent, _udp) = loop {
+        let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+        if let Ok(udp) = UdpSocket::bind(tcp.local_addr().unwrap()) {
+            break (tcp, udp);
+        }
+    };
     a.trust(&b, &[&silent.local_addr().unwrap().to_string()]);
     a.run(&["sync", "--timeout", "200ms"]).exits(4).complains("b: timed out");
 }

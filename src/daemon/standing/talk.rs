@@ -146,7 +146,7 @@ impl Daemon {
             progress.leave_unattended();
         }
         let stream = match turn {
-            // A read-only ssh key may claim any id, and the command would grant it the rights of that peer.
+            // The command would grant a read-only ssh key the rights that its replica has in the peer list.
             Turn::Lend(_) if caller.read_only => {
                 (stream.cut)();
                 return None;

@@ -100,7 +100,7 @@ impl Meter {
         self.last_write = Some(now);
         match self.since {
             None if self.count.wire - self.resumed_at >= BUFFERED => self.since = Some((now, self.count)),
-            Some((_, before)) if self.count.wire - before.wire >= NEVER_FULL => self.end_sample(now),
+            Some((_, before)) if self.count.wire - before.wire >= NEVER_FULL => self.end_sample(now, false),
             _ => {}
         }
     }
@@ -109,11 +109,12 @@ impl Meter {
         let Some((start, before)) = self.since else { return };
         let bytes = self.count.wire - before.wire;
         if bytes >= SAMPLE_BYTES || (now - start >= SLOW_SAMPLE.0 && bytes >= SLOW_SAMPLE.1) {
-            self.end_sample(now);
+            self.end_sample(now, true);
         }
     }
 
-    fn end_sample(&mut self, now: Instant) {
+    /// A sample that has not `filled` the pipe says only that the link was not the limit.
+    fn end_sample(&mut self, now: Instant, filled: bool) {
         let Some((start, before)) = self.since.replace((now, self.count)) else { return };
         let rate = |bytes: u64| bytes as f64 / (now - start).as_secs_f64();
         let (wire, plain) = (rate(self.count.wire - before.wire), rate(self.count.plain - before.plain));
@@ -122,17 +123,21 @@ impl Meter {
             (self.phase, self.rates) = (Phase::Measuring, Rates::default());
             return;
         }
+        if !filled && wire < TOO_SLOW_TO_TRY && matches!(self.phase, Phase::Measuring) {
+            return;
+        }
         self.rates.add(wire, plain);
-        if let Some(next) = self.next_phase(now) {
+        if let Some(next) = self.next_phase(now, filled) {
             tracing::debug!(?next, rates = ?self.rates, "measured ssh");
             self.phase = next;
         }
     }
 
-    fn next_phase(&mut self, now: Instant) -> Option<Phase> {
+    fn next_phase(&mut self, now: Instant, filled: bool) -> Option<Phase> {
         let rates = self.rates;
         match self.phase {
             Phase::Measuring if rates.best >= FAST => Some(Phase::Plain(now)),
+            Phase::Measuring if !filled => Some(Phase::Trying(std::mem::take(&mut self.rates))),
             Phase::Measuring if rates.samples < SAMPLES && rates.best < SLOW => None,
             Phase::Measuring if rates.is_a_slow_link() => Some(Phase::Compressed(now)),
             // Nothing is being saved, so a trial would show nothing.
@@ -141,10 +146,16 @@ impl Meter {
             Phase::Trying(compressed) => {
                 let keeps_up = rates.best >= SLOW && WORTHWHILE * rates.best > compressed.best_plain;
                 let is_over = rates.samples >= if rates.best < SLOW { SAMPLES } else { TRIAL_SAMPLES };
-                let is_plain = keeps_up || rates.best >= FAST;
+                let is_plain = keeps_up || !filled || rates.best >= FAST;
                 if is_plain { Some(Phase::Plain(now)) } else { is_over.then_some(Phase::Compressed(now)) }
             }
-            Phase::Compressed(_) | Phase::Plain(_) => None,
+            Phase::Plain(_) if !filled || rates.best >= SLOW => {
+                self.rates = Rates::default();
+                None
+            }
+            // Several slow samples in a row: the link has become the limit.
+            Phase::Plain(_) => (rates.samples >= SAMPLES).then_some(Phase::Compressed(now)),
+            Phase::Compressed(_) => None,
         }
     }
 
@@ -202,10 +213,22 @@ mod tests {
     #[test]
     fn the_verdict_follows_a_change_of_link() {
         let (mut meter, mut now) = (Meter::default(), Instant::now());
-        for link in [400.0, 12.5, 12.5, 12.5] {
+        for link in [400.0, 12.5] {
             send(&mut meter, &mut now, link * MB, 300.0 * MB, 6.0);
         }
         assert!(matches!(meter.capacity(), Capacity::BytesPerSecond(12_400_000..12_600_000)));
+    }
+
+    #[test]
+    fn a_link_that_never_fills_is_not_taken_for_a_slow_one() {
+        for (rate, expected) in [(1.0, Capacity::Unknown), (8.0, Capacity::Unlimited)] {
+            let (mut meter, mut now) = (Meter::default(), Instant::now());
+            for _ in 0..100 {
+                now += Duration::from_secs_f64(1.0 / rate);
+                meter.wrote(MB as usize, now);
+            }
+            assert_eq!(meter.capacity(), expected);
+        }
     }
 
     #[test]
