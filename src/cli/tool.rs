@@ -182,7 +182,7 @@ fn run_once(
         }
         _ if merged.len() as u64 > MAX_SIZE => Err(Refusal::OVERSIZED.to_string()),
         Err(refusal) if merged == ours => Err(format!("the tool changed nothing, and {refusal}")),
-        _ if merge::count_markers(&merged) > merge::count_markers(&ours) + merge::count_markers(&theirs) => {
+        _ if merge::has_markers([&ours, &theirs], &merged) => {
             Err("the result still has conflict markers".into())
         }
         _ => Ok(()),

@@ -47,16 +47,11 @@ impl<'a> Reader<'a, '_> {
                 return Err(Mistake::new(span.start, "a string holds a control character"));
             }
             Value::StringLit(string) => {
-                return Ok((Data::String(string.value.into_owned()), Node::whole(self.source, span)));
+                return Ok(Node::whole(self.source, span).saying(Data::String(string.value.into_owned())));
             }
-            _ => {
-                return Ok((
-                    Data::Bare(self.source[span.clone()].to_owned()),
-                    Node::whole(self.source, span),
-                ));
-            }
+            _ => return Ok(Node::bare(self.source, span)),
         };
-        Ok((data, Node::collection(self.source, Style::Flow, span, members)))
+        Ok(Node::collection(self.source, Style::Flow, span, members).saying(data))
     }
 
     fn object(&self, object: Object<'_>, depth: usize) -> Result<(Data, Vec<Member<'a>>), Mistake> {

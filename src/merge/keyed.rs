@@ -2,8 +2,8 @@
 //! from the versions' own bytes, and is accepted only if it parses to just that.
 
 use super::data::{self, Data};
-use super::layout::{self, Node};
-use super::{Refusal, Three, json, lines, toml, yaml};
+use super::layout::Node;
+use super::{Refusal, Three, aliases, comments, json, lines, splice, toml, yaml};
 
 /// A parsed file takes dozens of times its size in memory.
 const MAX_SIZE: usize = 1 << 20;
@@ -45,7 +45,11 @@ impl Format {
     /// Most readers refuse a trailing comma, so it passes only in a file that had one already.
     pub fn json_like(base: &[u8]) -> Self {
         let strict = Self::Json { trailing_commas: false };
-        Self::Json { trailing_commas: !strict.source(base).is_ok_and(|it| strict.parse(&it, &[]).is_ok()) }
+        Self::Json { trailing_commas: strict.check(base).is_err() }
+    }
+
+    pub fn check(self, text: &[u8]) -> Result<(), Refusal> {
+        self.parse(&self.source(text)?, &[]).map(drop)
     }
 
     fn name(self) -> &'static str {
@@ -81,14 +85,17 @@ impl Format {
 pub fn merge(format: Format, keys: &[String], texts: Three<&[u8]>) -> Result<Vec<u8>, Refusal> {
     let sources = texts.try_map(|text| format.source(text))?;
     let parsed = sources.as_ref().try_map(|source| format.parse(source, keys))?;
-    let meant = data::merge(parsed.as_ref().map(|(data, _)| data), keys)?;
+    let versions = parsed.as_ref().map(|(data, _)| data);
+    let meant = data::merge(versions, keys)?;
+    aliases::check(versions, &meant, keys)?;
     let is_meant = |text: &Vec<u8>| {
         format
             .source(text)
             .is_ok_and(|source| format.parse(&source, keys).is_ok_and(|(data, _)| data == meant))
     };
     let by_keys = || {
-        let source = layout::merge(parsed.as_ref().map(|(_, node)| node))?;
+        let source = splice::merge(parsed.as_ref().map(|(_, node)| node))
+            .filter(|merged| comments::add_up(sources.as_ref().map(String::as_str), merged))?;
         Some(source.strip_prefix('\n').unwrap_or(&source).as_bytes().to_vec())
     };
     if let Some(text) = lines::merge(texts).ok().filter(is_meant) {

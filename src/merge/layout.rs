@@ -1,4 +1,4 @@
-//! How a structured file is written, as pieces of its source, and the merge of those pieces by name.
+//! How a structured file is written, as pieces of its source.
 //!
 //! ```text
 //! {  // opener
@@ -7,17 +7,22 @@
 //! } closer
 //! ```
 
-use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
-use super::{Three, lines, order};
+use super::data::Data;
+use super::indent;
 
 /// A value, or a whole file.
 pub struct Node<'a> {
     pub span: Range<usize>,
-    text: &'a str,
+    pub text: &'a str,
+    /// A hash of its data, which another way of writing it has too.
+    pub meaning: Option<u64>,
+    /// As much of the text as may hold comments.
+    pub commented: &'a str,
     /// `None` if it can only change as a whole.
-    parts: Option<Box<Parts<'a>>>,
+    pub parts: Option<Box<Parts<'a>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,23 +42,25 @@ pub struct Member<'a> {
     pub value: Node<'a>,
 }
 
-struct Parts<'a> {
-    style: Style,
-    opener: &'a str,
-    entries: Vec<Entry<'a>>,
-    trailing_comma: bool,
-    closer: &'a str,
+pub struct Parts<'a> {
+    pub style: Style,
+    pub opener: &'a str,
+    pub entries: Vec<Entry<'a>>,
+    pub trailing_comma: bool,
+    pub closer: &'a str,
     /// The gap for an entry that has none of its own, and comes to follow another.
-    spacing: String,
+    pub spacing: String,
+    /// Where the first entry starts, if it leads its line.
+    pub column: Option<usize>,
 }
 
-struct Entry<'a> {
-    name: String,
+pub struct Entry<'a> {
+    pub name: String,
     /// `None` for a first entry on the opener's line.
-    gap: Option<&'a str>,
-    head: &'a str,
-    value: Node<'a>,
-    tail: &'a str,
+    pub gap: Option<&'a str>,
+    pub head: &'a str,
+    pub value: Node<'a>,
+    pub tail: &'a str,
 }
 
 /// Where the line that `offset` is on ends.
@@ -69,7 +76,28 @@ fn split_line(text: &str) -> Option<(&str, &str)> {
 
 impl<'a> Node<'a> {
     pub fn whole(source: &'a str, span: Range<usize>) -> Self {
-        Self { text: source.get(span.clone()).unwrap_or_default(), span, parts: None }
+        let text = source.get(span.clone()).unwrap_or_default();
+        Self { text, span, meaning: None, commented: text, parts: None }
+    }
+
+    /// Pairs this with its data.
+    pub fn saying(self, data: Data) -> (Data, Self) {
+        let mut hasher = DefaultHasher::new();
+        data.hash(&mut hasher);
+        let commented = match data {
+            // The header of a block scalar.
+            Data::String(_) if self.text.starts_with(['|', '>']) => &self.text[..end_of_line(self.text, 0)],
+            Data::String(_) => "",
+            _ => self.text,
+        };
+        (data, Self { meaning: Some(hasher.finish()), commented, ..self })
+    }
+
+    /// A scalar that says just what is written.
+    pub fn bare(source: &'a str, span: Range<usize>) -> (Data, Self) {
+        let node = Self::whole(source, span);
+        let data = Data::Bare(node.text.to_owned());
+        node.saying(data)
     }
 
     /// The `span` of a block runs from before the line end above it to the end of its last line.
@@ -99,6 +127,7 @@ impl<'a> Parts<'a> {
             (Style::Flow, None) => " ".to_owned(),
             (Style::Block, None) => format!("\n{}", " ".repeat(source[..first].rsplit('\n').next()?.len())),
         };
+        let column = members.first().and_then(|first| indent::column(source, first.start));
         let (mut entries, mut trailing_comma) = (Vec::new(), false);
         let mut closer = source.get(span.start + opener.len()..span.end)?;
         let mut members = members.into_iter().peekable();
@@ -119,129 +148,6 @@ impl<'a> Parts<'a> {
         }
         let inline = entries.get(1).and_then(|second| second.gap).filter(|gap| gap.trim().is_empty());
         let spacing = inline.filter(|_| style == Style::Flow).map_or(spacing, str::to_owned);
-        Some(Self { style, opener, entries, trailing_comma, closer, spacing })
-    }
-}
-
-/// `None` if the sides have changed the same piece in different ways.
-pub fn merge(files: Three<&Node<'_>>) -> Option<String> {
-    let mut merged = String::new();
-    merge_value(Some(files.base), [files.ours, files.theirs], &mut merged).map(|()| merged)
-}
-
-fn merge_value(base: Option<&Node<'_>>, [ours, theirs]: [&Node<'_>; 2], out: &mut String) -> Option<()> {
-    let texts = Three { base: base.map_or("", |base| base.text), ours: ours.text, theirs: theirs.text };
-    match (texts.settled(), ours.parts.as_deref(), theirs.parts.as_deref()) {
-        (Some(text), ..) => out.push_str(text),
-        (None, Some(ours), Some(theirs)) if ours.style == theirs.style => {
-            let (opener, closer, spacing) = ("", "", String::new());
-            let empty =
-                Parts { opener, entries: Vec::new(), trailing_comma: false, closer, spacing, ..*ours };
-            let base = base.and_then(|base| base.parts.as_deref()).unwrap_or(&empty);
-            merge_parts(Three { base, ours, theirs }, out)?;
-        }
-        _ => out.push_str(&merge_filler(texts)?),
-    }
-    Some(())
-}
-
-/// Merges comments and spaces. A change to the spaces alone gives way to one that has more to say.
-fn merge_filler(texts: Three<&str>) -> Option<String> {
-    let words = texts.map(|text| text.split_whitespace().collect::<Vec<_>>());
-    let respaced = || {
-        let kept = words.as_ref().settled()?;
-        Some(if *kept == words.ours { texts.ours } else { texts.theirs })
-    };
-    let by_lines = || String::from_utf8(lines::merge(texts.map(str::as_bytes)).ok()?).ok();
-    texts.settled().or_else(respaced).map(str::to_owned).or_else(by_lines)
-}
-
-fn merge_parts(parts: Three<&Parts<'_>>, out: &mut String) -> Option<()> {
-    let entries = merge_entries(parts)?;
-    let has_commas = parts.ours.style == Style::Flow;
-    let trailing_comma = parts.map(|parts| parts.trailing_comma).settled()?;
-    let on_one_line =
-        parts.map(|parts| parts.entries.first().is_some_and(|first| first.gap.is_none())).settled()?;
-    out.push_str(&merge_filler(parts.map(|parts| parts.opener))?);
-    for (index, Written { gap, body, tail }) in entries.iter().enumerate() {
-        out.push_str(if index == 0 && on_one_line { gap.trim_start() } else { gap });
-        out.push_str(body);
-        out.extend((has_commas && (trailing_comma || index + 1 < entries.len())).then_some(','));
-        out.push_str(tail);
-    }
-    out.push_str(&merge_filler(parts.map(|parts| parts.closer))?);
-    Some(())
-}
-
-/// An entry of the result. A comma goes between its body and its tail.
-struct Written {
-    gap: String,
-    body: String,
-    tail: String,
-}
-
-fn merge_entries(parts: Three<&Parts<'_>>) -> Option<Vec<Written>> {
-    let names = parts.map(|parts| parts.entries.iter().map(|entry| entry.name.as_str()).collect::<Vec<_>>());
-    let by_name =
-        parts.map(|parts| parts.entries.iter().map(|it| (&it.name[..], it)).collect::<HashMap<_, _>>());
-    let spacing = &parts.all().find(|parts| parts.entries.len() > 1).unwrap_or(parts.ours).spacing;
-    let order = order::merge(names.as_ref().map(Vec::as_slice))?;
-    let (mut written, mut added) = (Vec::new(), Vec::new());
-    for (index, &name) in order.iter().enumerate() {
-        let Three { base, ours, theirs } = by_name.as_ref().map(|entries| entries.get(name).copied());
-        match (base, ours, theirs) {
-            (_, Some(ours), Some(theirs)) => written.push(Entry::merge(base, [ours, theirs], spacing)?),
-            (Some(base), Some(kept), None) | (Some(base), None, Some(kept))
-                if !kept.says_no_more_than(base) =>
-            {
-                return None;
-            }
-            (None, Some(new), None) | (None, None, Some(new)) => {
-                let mut gap = new.gap.unwrap_or(spacing);
-                let is_ours = ours.is_some();
-                if let Some(&(_, first)) = added.first().filter(|&&(side, _)| side != is_ours)
-                    && added.iter().all(|&(side, _)| side != is_ours)
-                {
-                    let next = order[index..].iter().find_map(|name| by_name.base.get(name));
-                    gap =
-                        without_shared(gap, first, next.map_or(parts.base.closer, |it| it.gap.unwrap_or("")));
-                }
-                added.push((is_ours, gap));
-                let body = [new.head, new.value.text].concat();
-                written.push(Written { gap: gap.to_owned(), body, tail: new.tail.to_owned() });
-            }
-            _ => {}
-        }
-        if base.is_some() {
-            added.clear();
-        }
-    }
-    Some(written)
-}
-
-/// When both sides add an entry beneath the same `old` comment, it is in both their gaps. This leaves
-/// it to the `first`.
-fn without_shared<'a>(gap: &'a str, first: &str, old: &str) -> &'a str {
-    let starts_with_lines = |text: &str, end: usize| text.starts_with(&gap[..=end]);
-    let mut ends = gap.rmatch_indices('\n').map(|(end, _)| end);
-    let shared = ends.find(|&end| starts_with_lines(first, end) && starts_with_lines(old, end)).unwrap_or(0);
-    &gap[end_of_line(gap, gap[..shared].trim_end().len()).min(shared)..]
-}
-
-impl Entry<'_> {
-    fn merge(base: Option<&Self>, [ours, theirs]: [&Self; 2], spacing: &str) -> Option<Written> {
-        let entries = Three { base, ours: Some(ours), theirs: Some(theirs) };
-        let mut body = merge_filler(entries.map(|entry| entry.map_or("", |entry| entry.head)))?;
-        merge_value(base.map(|base| &base.value), [&ours.value, &theirs.value], &mut body)?;
-        let gap = merge_filler(entries.map(|entry| entry.and_then(|entry| entry.gap).unwrap_or(spacing)))?;
-        Some(Written { gap, body, tail: merge_filler(entries.map(|entry| entry.map_or("", |it| it.tail)))? })
-    }
-
-    /// Whether nothing is lost if the other side's removal of this entry stands.
-    fn says_no_more_than(&self, base: &Self) -> bool {
-        let words = |entry: &Self| {
-            [entry.head, entry.value.text, entry.tail].map(|text| text.split_whitespace().collect::<String>())
-        };
-        words(self) == words(base) && base.gap.unwrap_or("").contains(self.gap.unwrap_or("").trim())
+        Some(Self { style, opener, entries, trailing_comma, closer, spacing, column })
     }
 }

@@ -2,14 +2,19 @@
 //!
 //! A wrong merge is worse than a conflict, so each doubt ends in a [`Refusal`].
 
+mod aliases;
+mod comments;
 mod data;
 mod form;
 mod front_matter;
+mod indent;
 mod json;
 mod keyed;
 mod layout;
 mod lines;
 mod order;
+mod renames;
+mod splice;
 mod toml;
 mod yaml;
 
@@ -53,7 +58,7 @@ impl Refusal {
 }
 
 /// The same thing in the ancestor and in each side.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Three<T> {
     base: T,
     ours: T,
@@ -67,6 +72,14 @@ impl<T> Three<T> {
 
     fn try_map<U, E>(self, mut change: impl FnMut(T) -> Result<U, E>) -> Result<Three<U>, E> {
         Ok(Three { base: change(self.base)?, ours: change(self.ours)?, theirs: change(self.theirs)? })
+    }
+
+    fn zip<U>(self, other: Three<U>) -> Three<(T, U)> {
+        Three {
+            base: (self.base, other.base),
+            ours: (self.ours, other.ours),
+            theirs: (self.theirs, other.theirs),
+        }
     }
 
     fn as_ref(&self) -> Three<&T> {
@@ -109,6 +122,25 @@ impl Driver {
         let merged = form.put_on(merged)?;
         check_size(&merged).map(|()| merged)
     }
+
+    /// Refuses a merge that was made elsewhere, if this can parse both `sides` but not that.
+    pub fn check_syntax(&self, sides: [&[u8]; 2], merged: &[u8]) -> Result<(), Refusal> {
+        let texts = [form::text_of(sides[0]), form::text_of(sides[1])];
+        let [Ok(ours), Ok(theirs)] = &texts else { return Ok(()) };
+        let format = match self {
+            Self::Json(_) => Format::json_like(ours),
+            Self::Yaml(_) => Format::Yaml,
+            Self::Toml(_) => Format::Toml,
+            Self::Text | Self::FrontMatter(_) => return Ok(()),
+        };
+        if format.check(ours).and_then(|()| format.check(theirs)).is_err() {
+            return Ok(());
+        }
+        format.check(&form::text_of(merged)?).map_err(|refusal| match refusal {
+            Refusal::Invalid { format, .. } => Refusal::Unsound(format),
+            other => other,
+        })
+    }
 }
 
 /// A merge by lines for a person to finish, in the form of the files. The labels name the `sides`.
@@ -117,9 +149,10 @@ pub fn draft(base: &[u8], [ours, theirs]: [&[u8]; 2], labels: [&str; 2]) -> Resu
     form.put_on(lines::with_markers(texts.as_ref().map(|text| &text[..]), labels)?)
 }
 
-/// How many lines look like the markers in a [`draft`].
-pub fn count_markers(file: &[u8]) -> usize {
-    form::text_of(file).map_or(0, |text| lines::count_markers(&text))
+/// Whether `merged` has lines like the markers in a [`draft`], beyond any that the `sides` have.
+pub fn has_markers(sides: [&[u8]; 2], merged: &[u8]) -> bool {
+    let count = |file| form::text_of(file).map_or(0, |text| lines::count_markers(&text));
+    count(merged) > count(sides[0]) + count(sides[1])
 }
 
 fn check_size(file: &[u8]) -> Result<(), Refusal> {

@@ -122,16 +122,11 @@ impl<'a> Reader<'a, '_> {
                 Data::List(list)
             }
             Value::String(string) => {
-                return Ok((Data::String(string.value().clone()), Node::whole(self.source, span)));
+                return Ok(Node::whole(self.source, span).saying(Data::String(string.value().clone())));
             }
-            _ => {
-                return Ok((
-                    Data::Bare(self.source[span.clone()].to_owned()),
-                    Node::whole(self.source, span),
-                ));
-            }
+            _ => return Ok(Node::bare(self.source, span)),
         };
         members.sort_by_key(|member| member.start);
-        Ok((data, Node::collection(self.source, Style::Flow, span, members)))
+        Ok(Node::collection(self.source, Style::Flow, span, members).saying(data))
     }
 }

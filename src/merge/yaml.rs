@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
-use super::data::Data;
+use super::data::{Data, Label};
 use super::keyed::{Mistake, Parsed};
 use super::layout::{Member, Node, Style, end_of_line};
 
@@ -27,12 +27,33 @@ pub fn parse<'a>(source: &'a str, keys: &[String]) -> Result<Parsed<'a>, Mistake
             _ => {}
         }
     }
-    let data = if documents.len() > 1 {
-        Data::Documents(documents)
-    } else {
-        documents.pop().unwrap_or(Data::Nothing)
-    };
-    Ok((data, Node::file(source, members)))
+    Ok((Data::of_documents(documents), Node::file(source, members)))
+}
+
+/// A scalar without quotes. It equals one with quotes only if every version of YAML takes it for a string.
+fn plain(text: String) -> Data {
+    let words = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+    let is_string = text.starts_with(|first: char| first.is_alphabetic() || first == '/')
+        && !words.iter().any(|word| word.eq_ignore_ascii_case(&text));
+    if is_string { Data::String(text) } else { Data::Bare(text) }
+}
+
+/// The parser's span for a scalar in quotes takes in the comment after it.
+fn end_of_quoted(text: &str, quote: u8) -> Option<usize> {
+    let mut bytes = text.strip_prefix(char::from(quote))?.bytes().zip(2..).peekable();
+    while let Some((byte, end)) = bytes.next() {
+        let escapes = if quote == b'"' {
+            byte == b'\\'
+        } else {
+            byte == quote && bytes.peek().is_some_and(|next| next.0 == quote)
+        };
+        if escapes {
+            bytes.next();
+        } else if byte == quote {
+            return Some(end);
+        }
+    }
+    None
 }
 
 type Spanned<'a> = (Event<'a>, Range<usize>);
@@ -71,33 +92,37 @@ impl<'a> Reader<'a, '_> {
         depth: usize,
     ) -> Result<Parsed<'a>, Mistake> {
         let text = self.source.get(span.clone()).unwrap_or_default();
-        let node = Node::whole(self.source, span.start..span.start + text.trim_ascii_end().len());
+        let len = match event {
+            Event::Scalar(_, ScalarStyle::SingleQuoted, ..) => end_of_quoted(text, b'\''),
+            Event::Scalar(_, ScalarStyle::DoubleQuoted, ..) => end_of_quoted(text, b'"'),
+            _ => None,
+        };
+        let node =
+            Node::whole(self.source, span.start..span.start + len.unwrap_or(text.trim_ascii_end().len()));
         let (anchor, tag, (data, node)) = match event {
-            Event::Alias(_) => (0, None, (Data::Bare(text.to_owned()), node)),
+            Event::Alias(_) => (0, None, (Data::Alias(text.trim_ascii_end().replacen('*', "", 1)), node)),
             // Its span is that of whatever token is near.
             Event::Scalar(text, ScalarStyle::Plain, 0, None) if text.is_empty() => {
                 (0, None, (Data::Nothing, Node::whole(self.source, after..after)))
             }
-            Event::Scalar(text, ScalarStyle::Plain, anchor, tag) => {
-                (anchor, tag, (Data::Bare(text.into()), node))
-            }
+            Event::Scalar(text, ScalarStyle::Plain, anchor, tag) => (anchor, tag, (plain(text.into()), node)),
             Event::Scalar(text, _, anchor, tag) => (anchor, tag, (Data::String(text.into()), node)),
             Event::SequenceStart(anchor, tag) => (anchor, tag, self.list(span.clone(), after, depth)?),
             Event::MappingStart(anchor, tag) => (anchor, tag, self.map(span.clone(), after, depth)?),
             _ => return Err(Mistake::new(span.start, "a value is missing")),
         };
-        Ok((data.labelled(self.label(span, anchor != 0, tag.as_deref())?), node))
+        Ok(node.saying(data.labelled(self.label(span, anchor != 0, tag.as_deref())?)))
     }
 
     /// An anchor that is set twice is refused: a merge could change which of them an alias means.
-    fn label(&mut self, span: Range<usize>, has_anchor: bool, tag: Option<&Tag>) -> Result<String, Mistake> {
+    fn label(&mut self, span: Range<usize>, has_anchor: bool, tag: Option<&Tag>) -> Result<Label, Mistake> {
         let mut words =
             self.source[span.start..].split(|c: char| c.is_ascii_whitespace() || ",[]{}".contains(c));
         let anchor = has_anchor.then(|| words.find(|word| word.starts_with('&'))).flatten();
         if let Some(anchor) = anchor.filter(|anchor| !self.anchors.insert(anchor)) {
             return Err(Mistake::new(span.start, format!("the anchor `{anchor}` is set twice")));
         }
-        Ok(anchor.unwrap_or_default().to_owned() + &tag.map(Tag::to_string).unwrap_or_default())
+        Ok(Label { anchor: anchor.map(|anchor| anchor[1..].to_owned()), tag: tag.map(Tag::to_string) })
     }
 
     fn style(&self, opening: &Range<usize>) -> Style {

@@ -149,12 +149,25 @@ fn a_command_that_does_not_deliver_leaves_the_conflict() {
         ("['false']", "its driver failed"),
         ("['cat']", "left {ours} as it was"),
         ("['sh', '-c', 'sleep 600'], timeout = '50ms'", "its driver timed out"),
+        ("['sh', '-c', 'false | cat > {result}']", "left an empty result"),
+        ("['sh', '-c', 'diff3 -m {base} {ours} {theirs} | cat > {result}']", "left conflict markers"),
         ("['./merge.sh']", "where any peer can rewrite it"),
     ] {
         let [a, _] = diverged(&World::new(), [&format!("'*' = {{ command = {setting} }}"), ""]);
         a.run(&["sync"]).exits(1).complains(reason);
         assert_eq!(a.read("f.txt"), FROM_A);
     }
+}
+
+#[test]
+fn a_command_must_leave_a_structured_file_valid() {
+    let world = World::new();
+    let [a, b] = world.synced(&[("f.json", "[]")]);
+    set_rules(&a, "'*' = { command = ['sh', '-c', 'cat {ours} {theirs} > {result}'] }");
+    a.sync(0);
+    a.write("f.json", "[1]");
+    b.write("f.json", "[2]");
+    a.run(&["sync"]).exits(1).complains("do not fit together as JSON");
 }
 
 #[test]

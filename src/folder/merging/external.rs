@@ -10,10 +10,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::Unmerged;
-use super::rules::extension;
+use super::rules::{driver_by_extension, extension};
 use crate::dag::RelPath;
 use crate::folder::{Work, program};
-use crate::merge::{MAX_SIZE, Refusal};
+use crate::merge::{MAX_SIZE, Refusal, has_markers};
 
 /// The files that it is given. `{base}` in an argument stands for the first, and so on.
 const FILES: [&str; 4] = ["base", "ours", "theirs", "result"];
@@ -49,15 +49,15 @@ impl External {
         command.env("PUENTE_PATH", OsString::from_vec(path.to_bytes()));
         program::run(command, None, self.timeout, work.progress).map_err(Unmerged::Driver)?;
         let in_place = !self.mentions("result");
-        match read_result(&files[if in_place { 1 } else { 3 }]) {
-            Err(error) => Err(Unmerged::Driver(format!("left no result: {error}"))),
-            Ok(merged) if merged.len() as u64 > MAX_SIZE => Err(Refusal::OVERSIZED.into()),
-            // It may have printed its result, and taking one side for the merge would lose the other.
-            Ok(merged) if in_place && merged == sides[0] => {
-                Err(Unmerged::Driver("left {ours} as it was; it must write there, or to {result}".into()))
-            }
-            Ok(merged) => Ok(merged),
+        let merged = read_result(&files[if in_place { 1 } else { 3 }])
+            .map_err(|error| Unmerged::Driver(format!("left no result: {error}")))?;
+        // It may have printed its result, and taking one side for the merge would lose the other.
+        if in_place && merged == sides[0] {
+            return Err(Unmerged::Driver(
+                "left {ours} as it was; it must write there, or to {result}".into(),
+            ));
         }
+        check_result(path, sides, &merged).map(|()| merged)
     }
 
     fn mentions(&self, file: &str) -> bool {
@@ -76,6 +76,19 @@ impl External {
             command.args(files[..3].iter().map(AsRef::as_ref));
         }
         command
+    }
+}
+
+/// An exit code of 0 is not proof enough: a pipeline or a script hides the failure of its earlier steps.
+fn check_result(path: &RelPath, sides: [&[u8]; 2], merged: &[u8]) -> Result<(), Unmerged> {
+    if merged.len() as u64 > MAX_SIZE {
+        Err(Refusal::OVERSIZED.into())
+    } else if merged.is_empty() && !sides.contains(&merged) {
+        Err(Unmerged::Driver("left an empty result".into()))
+    } else if has_markers(sides, merged) {
+        Err(Unmerged::Driver("left conflict markers in its result".into()))
+    } else {
+        Ok(driver_by_extension(path).check_syntax(sides, merged)?)
     }
 }
 

@@ -53,18 +53,21 @@ impl Merges {
 
     /// With no driver listed, a merge that is asked for goes by the file's extension.
     pub(super) fn method(&self, path: &RelPath) -> Method {
-        let driver = match extension(path).to_ascii_lowercase().as_str() {
-            ".json" => Driver::Json(Vec::new()),
-            ".yaml" | ".yml" => Driver::Yaml(Vec::new()),
-            ".toml" => Driver::Toml(Vec::new()),
-            _ => Driver::Text,
-        };
-        self.automatic(path).cloned().unwrap_or(Method::BuiltIn(driver))
+        self.automatic(path).cloned().unwrap_or_else(|| Method::BuiltIn(driver_by_extension(path)))
     }
 
     /// Changes when the rules do. It may also change with the program, which only costs a second look.
     pub(super) fn sum(&self) -> u64 {
         xxh3_64(format!("{self:?}").as_bytes())
+    }
+}
+
+pub(super) fn driver_by_extension(path: &RelPath) -> Driver {
+    match extension(path).to_ascii_lowercase().as_str() {
+        ".json" => Driver::Json(Vec::new()),
+        ".yaml" | ".yml" => Driver::Yaml(Vec::new()),
+        ".toml" => Driver::Toml(Vec::new()),
+        _ => Driver::Text,
     }
 }
 

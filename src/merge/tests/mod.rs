@@ -135,7 +135,7 @@ fn yaml_merges_by_key() {
                 "a: 1\n---\nb: 2\nc: 2\n",
             ],
             ["", "a: 1\n", "b: 1\n", "a: 1\nb: 1\n"],
-            ["a: &d 1\n", "a: 1\n", "a: &d 1\nb: *d\n", "the changes do not fit together as YAML"],
+            ["a: &d 1\n", "a: 1\n", "a: &d 1\nb: *d\n", "the changes overlap at the anchor `&d`"],
             ["m: 1\nn: 1\n", "k: 1\nm: 1\nn: 1\n", "m: 1\nn: 1\nk: 2\n", "the changes overlap at `k`"],
             ["m: 1\nn: 1\n", "k: 1\nm: 1\nn: 1\n", "m: 1\nn: 1\nk: 1\n", "k: 1\nm: 1\nn: 1\n"],
             [
@@ -156,6 +156,101 @@ fn yaml_merges_by_key() {
                 "a: 1\nb: 1\n---\na: 2\n",
                 "the changes overlap at `document 1`",
             ],
+        ],
+    );
+}
+
+#[test]
+fn an_alias_keeps_its_meaning() {
+    let moved = "the changes overlap at the anchor `&x`";
+    check(
+        Driver::Yaml(keys()),
+        &[
+            ["a: &x 1\nb: 2\nc: 0\n", "a: 1\nb: &x 2\nc: 0\n", "a: &x 1\nb: 2\nc: 0\nd: *x\n", moved],
+            [
+                "- &x {id: 1}\n",
+                "- id: 0\n- &x {id: 1}\n",
+                "- &x {id: 1}\n- {id: 2, v: *x}\n",
+                "- id: 0\n- &x {id: 1}\n- {id: 2, v: *x}\n",
+            ],
+        ],
+    );
+}
+
+#[test]
+fn what_both_sides_took_from_its_name_must_have_one_fate() {
+    let (record, clash) = ("- id: 0\n- {id: 1, v: 7}\n", "the changes overlap at `id=1`");
+    check(
+        Driver::Yaml(keys()),
+        &[
+            [record, "- id: 0\n- {id: 2, v: 7}\n", "- id: 0\n- {id: 3, v: 7, w: 1}\n", clash],
+            [record, "- id: 0\n- {id: 2, v: 7}\n", "- id: 0\n", clash],
+            [record, "- id: 0\n- {id: 2, v: 8}\n", "- id: 0\n", "- id: 0\n- {id: 2, v: 8}\n"],
+            ["a: 1\n", "b: 1\n", "c: 1\n", "the changes overlap at `a`"],
+            ["a: 1\nz: 1\n", "b: 1\nz: 1\n", "b: 1\nz: 2\n", "b: 1\nz: 2\n"],
+        ],
+    );
+}
+
+#[test]
+fn one_side_may_write_the_same_data_in_another_way() {
+    check(
+        Driver::Yaml(keys()),
+        &[
+            ["a: x\nb: 1\n", "a: 'x'\nb: 2\n", "a: z\nb: 1\n", "a: z\nb: 2\n"],
+            ["a: '#1'\n", "a: \"#1\"\n", "a: '#2'\n", "a: '#2'\n"],
+            [
+                "a: |\n  x\n",
+                "a: | # why\n  x\n",
+                "a: z\n",
+                "the changes overlap at a comment, or in the layout",
+            ],
+            ["a: 'x''s'\n", "a: 'x''s' # 'why'\n", "a: \"z\\\"\"\n", "a: \"z\\\"\" # 'why'\n"],
+            ["a: no\n", "a: 'no'\n", "a: z\n", "the changes overlap at `a`"],
+            ["a: [p, q]\nb: 1\n", "a:\n- p\n- q\nb: 2\n", "a: [p]\nb: 1\n", "a: [p]\nb: 2\n"],
+            ["a: [p]\n", "a:\n- p # why\n", "a: [q]\n", "the changes overlap at a comment, or in the layout"],
+            [
+                "a:\n- id: 1\n",
+                "a:\n  - id: 1\n    v: 2\n",
+                "a:\n- id: 1\n- id: 2\n  t: |\n    x\n",
+                "a:\n  - id: 1\n    v: 2\n  - id: 2\n    t: |\n      x\n",
+            ],
+        ],
+    );
+    check(
+        Driver::Json(keys()),
+        &[
+            [r#"{"a":"é","b":1}"#, r#"{"a":"\u00e9","b":2}"#, r#"{"a":"è","b":1}"#, r#"{"a":"è","b":2}"#],
+            [
+                r#"{"a": 1, "b": 1}"#,
+                "{\n  \"a\": 1,\n  \"b\": 2\n}",
+                r#"{"a": 1, "b": 1, "c": 1}"#,
+                "{\n  \"a\": 1,\n  \"b\": 2,\n  \"c\": 1\n}",
+            ],
+        ],
+    );
+}
+
+#[test]
+fn a_comment_is_neither_doubled_nor_brought_back() {
+    let clash = "the changes overlap at a comment, or in the layout";
+    check(
+        Driver::Yaml(keys()),
+        &[
+            ["# top\na: 1\nb: 1\n", "# top\nb: 1\n", "# top\nz: 0\na: 1\nb: 2\n", clash],
+            ["a: 1\n# old\nb: 1\n", "a: 1\nb: 1\n", "a: 1\n# old\nn: 1\nb: 1\n", clash],
+        ],
+    );
+}
+
+#[test]
+fn a_document_may_come_or_go_beside_one_that_changes() {
+    check(
+        Driver::Yaml(keys()),
+        &[
+            ["a: 1\n", "a: 2\n", "a: 1\n---\nb: 1\n", "a: 2\n---\nb: 1\n"],
+            ["a: 1\n---\nb: 1\nc: 1\n", "b: 1\nc: 1\n", "a: 1\n---\nb: 1\nc: 2\n", "b: 1\nc: 2\n"],
+            ["a: 1\n---\nb: 1\n", "b: 1\n", "a: 2\n---\nb: 1\n", "the changes overlap at the top level"],
         ],
     );
 }
@@ -240,5 +335,5 @@ fn a_draft_marks_only_the_lines_that_differ() {
     let draft =
         draft(b"1\r\n2\r\n3\r\n", [b"x\r\na\r\n2\r\n3\r\n", b"x\r\nb\r\n2\r\n4\r\n"], ["A", "B"]).unwrap();
     assert_eq!(draft, b"x\r\n<<<<<<< A\r\na\r\n=======\r\nb\r\n>>>>>>> B\r\n2\r\n4\r\n");
-    assert_eq!(count_markers(&draft), 2);
+    assert!(has_markers([b"", b""], &draft) && !has_markers([b"", &draft], &draft));
 }

@@ -64,6 +64,15 @@ fn expected(records: Three<&Records>) -> Option<Records> {
     })
 }
 
+fn both_removed(Three { base, ours, theirs }: Three<&Records>) -> bool {
+    base.iter().any(|(id, fields)| match (ours.get(id), theirs.get(id)) {
+        (Some(ours), Some(theirs)) => {
+            fields.keys().any(|it| !ours.contains_key(it) && !theirs.contains_key(it))
+        }
+        (ours, theirs) => ours.or(theirs).is_none(),
+    })
+}
+
 fn written(driver: &Driver, records: &Records) -> String {
     let record = |(id, fields): (&u8, &BTreeMap<u8, (u8, bool)>)| {
         let fields = fields.iter().map(|(field, &(number, has_comment))| {
@@ -115,6 +124,10 @@ proptest! {
             let merged = driver.merge(&base, [&ours, &theirs]);
             prop_assert_eq!(&merged, &driver.merge(&base, [&theirs, &ours]));
             let merged = merged.map(|bytes| String::from_utf8(bytes).unwrap());
+            // That may be taken for a rename.
+            if merged.is_err() && both_removed(records.as_ref()) {
+                continue;
+            }
             let expected = expected(records.as_ref()).map(|it| written(driver, &it));
             prop_assert_eq!(merged.as_ref().ok(), expected.as_ref(), "{:?}", merged);
         }
