@@ -149,6 +149,9 @@ impl Assembly {
         if !self.direct.as_ref().is_none_or(DirectWriter::is_drained) {
             return Err(Setback::Retry);
         }
-        repeats.iter().try_for_each(|segment| self.fill(segment, None, buffer, progress))
+        repeats.iter().try_for_each(|segment| {
+            progress.check().map_err(|_| Cause::Interrupted)?;
+            self.fill(segment, None, buffer, progress)
+        })
     }
 }
