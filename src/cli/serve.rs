@@ -30,13 +30,19 @@ pub struct Args {
     /// Only answer peers: call none, and scan a folder for each session instead of watching it
     #[arg(long)]
     no_watch: bool,
+    #[command(flatten)]
+    listener: HttpOptions,
+}
+
+#[derive(clap::Args)]
+pub struct HttpOptions {
     /// Answer /metrics and /status over HTTP; a bare port is on 127.0.0.1 [default port: 7421]
     #[arg(long, value_name = "[HOST:]PORT", value_parser = http_address)]
     #[arg(num_args = 0..=1, default_missing_value = "7421")]
-    http: Option<SocketAddr>,
+    pub http: Option<SocketAddr>,
     /// Also answer POST /sync, for callers that send the token in this file
     #[arg(long, value_name = "FILE", requires = "http")]
-    http_token_file: Option<PathBuf>,
+    pub http_token_file: Option<PathBuf>,
 }
 
 fn http_address(text: &str) -> Result<SocketAddr, String> {
@@ -56,7 +62,8 @@ fn socket_address(text: &str) -> Result<SocketAddr, String> {
 impl Args {
     pub fn run(self, context: &Context<'_>) -> Outcome {
         let replicas = replicas(context, &self.dirs)?;
-        let token = self.http_token_file.as_ref().map(|file| Token::read(&context.path(file))).transpose()?;
+        let HttpOptions { http, http_token_file } = self.listener;
+        let token = http_token_file.map(|file| Token::read(&context.path(file))).transpose()?;
         let daemon = Daemon::start(
             replicas.clone(),
             self.listen,
@@ -64,7 +71,7 @@ impl Args {
             super::run_for_client,
             context.waiting(),
         )?;
-        let http = self.http.map(|address| Http::bind(address, token)).transpose()?;
+        let http = http.map(|address| Http::bind(address, token)).transpose()?;
         let mut signals = Signals::new([SIGTERM, SIGINT]).doing(|| "listen for signals")?;
         let stoppable = daemon.clone();
         thread::spawn(move || signals.forever().for_each(|_| stoppable.stop()));

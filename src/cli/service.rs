@@ -23,10 +23,13 @@ pub struct Args {
     dirs: Vec<PathBuf>,
     /// Instead of serving, run `puente sync` this long after the last one ended
     #[arg(long, value_name = "TIME", num_args = 0..=1, default_missing_value = "5m", value_parser = text::duration)]
+    #[arg(conflicts_with = "http")]
     timer: Option<Duration>,
     /// Where the server listens [default: every address, port 7420]
     #[arg(long, value_name = "HOST:PORT", conflicts_with = "timer")]
     listen: Option<Address>,
+    #[command(flatten)]
+    listener: serve::HttpOptions,
     /// Make it for `systemctl --user`
     #[arg(long)]
     user: bool,
@@ -61,7 +64,7 @@ impl Args {
         };
         let units = match self.timer {
             Some(period) => setting.timer(period).into(),
-            None => vec![setting.server(self.listen.as_ref().map(ToString::to_string).as_deref())],
+            None => vec![setting.server(&self.server_options(context))],
         };
         match &self.output {
             Some(dir) => self.write(context, &context.path(dir), &units)?,
@@ -70,6 +73,19 @@ impl Args {
             }
         }
         Ok(Exit::Done)
+    }
+
+    fn server_options(&self, context: &Context<'_>) -> Vec<Vec<u8>> {
+        let serve::HttpOptions { http, http_token_file } = &self.listener;
+        let options = [
+            ("--listen", self.listen.as_ref().map(|address| address.to_string().into_bytes())),
+            ("--http", http.map(|address| address.to_string().into_bytes())),
+            (
+                "--http-token-file",
+                http_token_file.as_ref().map(|it| text::bytes_of(&context.path(it)).to_vec()),
+            ),
+        ];
+        options.into_iter().filter_map(|(name, value)| Some([name.into(), value?])).flatten().collect()
     }
 
     fn write(&self, context: &Context<'_>, dir: &Path, units: &[Unit]) -> Result<(), Failure> {

@@ -23,9 +23,9 @@ pub struct Setting<'a> {
 }
 
 impl Setting<'_> {
-    pub fn server(&self, listen: Option<&str>) -> Unit {
+    pub fn server(&self, options: &[Vec<u8>]) -> Unit {
         let mut words: Vec<&[u8]> = vec![b"serve"];
-        words.extend(listen.into_iter().flat_map(|address| [b"--listen", address.as_bytes()]));
+        words.extend(options.iter().map(Vec::as_slice));
         words.extend(self.folders);
         let target = if self.owner.is_some() { "multi-user" } else { "default" };
         let rest = format!("Restart=on-failure\nRestartSec=5\n\n[Install]\nWantedBy={target}.target\n");

@@ -45,5 +45,7 @@ fn systemd_accepts_the_units_whatever_the_paths_hold() {
         let complaints = String::from_utf8_lossy(&verified.stderr);
         assert!(verified.status.success() && !complaints.contains("puente"), "{complaints}");
     }
+    let options = format!("serve --http 127.0.0.1:9 --http-token-file {} ", world.path("token").display());
+    world.run(&["service", odd, "--http", "9", "--http-token-file", "token"]).ok().prints(&options);
     world.run(&["service", odd]).ok().prints(r#"/a b %%h %%z $$HOME $${X} \"it's\" \\n""#);
 }
