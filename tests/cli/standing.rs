@@ -137,6 +137,21 @@ fn the_listener_tells_anyone_local_and_syncs_only_for_the_token() {
 }
 
 #[test]
+fn a_hook_that_writes_in_the_folder_is_not_set_off_by_its_own_output() {
+    let world = World::new();
+    let [a, b] = world.synced(&[]);
+    a.write(".puente/config.toml", "[hooks]\nbefore = ['sh', '-c', 'echo run >> dump']\n");
+    let server = world.watch(&a, &[]);
+    // Each run is a change, and so calls for another visit. That ends with a visit in which it does not run.
+    let is_outnumbered = |visits| {
+        server.await_log("synced with b");
+        a.read("dump").lines().count() < visits
+    };
+    assert!((1..10).any(is_outnumbered));
+    assert_eq!(b.read("dump"), a.read("dump"));
+}
+
+#[test]
 fn content_is_fetched_as_soon_as_the_settings_want_it() {
     let ([a, b], [near, _far]) = connected(1);
     a.write(".puente/config.toml", "[want]\nskip = ['*.mp4']\n");

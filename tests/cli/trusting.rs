@@ -23,6 +23,22 @@ fn a_read_only_peer_changes_nothing_by_any_route() {
 }
 
 #[test]
+fn a_replica_that_a_stolen_key_has_revoked_can_be_trusted_again() {
+    let world = World::new();
+    let [a, b] = world.synced(&[]);
+    let stolen = world.replica("stolen");
+    stolen.run(&["sync", "--init", "--peer", "../a"]).ok();
+    stolen.run(&["peer", "revoke", &b.id()]).ok();
+    stolen.sync(0);
+    b.run(&["sync"]).exits(4).complains("revoked");
+    a.run(&["peer", "revoke", "stolen"]).ok().complains(&format!("puente peer add b {}", b.id()));
+    a.trust(&b, &[]);
+    b.write("f", "new");
+    (0..2).for_each(|_| b.sync(0));
+    assert!(a.has("f"));
+}
+
+#[test]
 fn a_disabled_peer_is_neither_called_nor_answered() {
     let world = World::new();
     let [a, b] = world.synced(&[]);
