@@ -2,6 +2,7 @@
 //! cost a merge but never makes a wrong one.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use super::Three;
 
@@ -16,22 +17,41 @@ pub fn within(text: &str) -> Vec<&str> {
     from_mark.map(|rest| rest.trim_end().trim_end_matches(['"', '\'', ',', ']', '}'])).collect()
 }
 
-/// Whether each line of comment is in `merged` as often as the sides' changes make it. A comment belongs to
-/// the entry beneath it, and the sides may have put different entries there.
-pub fn add_up(texts: Three<&str>, merged: &str) -> bool {
-    let (versions, merged) = (texts.map(count_lines), count_lines(merged));
-    versions.as_ref().all().chain([&merged]).flat_map(HashMap::keys).all(|line| {
+/// A comment goes with the entry beneath it, and the sides may have put different entries there. This takes
+/// the surplus lines out of `merged`. `None` if one is missing, or if it is not clear which are surplus.
+pub fn without_surplus(texts: Three<&str>, merged: &str) -> Option<String> {
+    let (versions, counts) = (texts.map(count_lines), count_lines(merged));
+    let mut quotas = HashMap::new();
+    for &line in versions.as_ref().all().flat_map(HashMap::keys) {
         let count = |counts: &HashMap<&str, usize>| counts.get(line).copied().unwrap_or(0);
-        let Three { base, ours, theirs } = versions.as_ref().map(count);
-        let apart = (ours + theirs).saturating_sub(base);
-        // Changes on both sides may be one and the same.
-        let allowed = if ours == base || theirs == base {
-            apart..=apart
-        } else {
-            apart.min(ours).min(theirs)..=apart.max(ours).max(theirs)
-        };
-        allowed.contains(&count(&merged))
-    })
+        let (before, now) = (versions.as_ref().map(count), count(&counts));
+        let allowed = allowed(before);
+        if now > *allowed.end() && before.all().all(|count| count <= 1) {
+            quotas.insert(line, *allowed.end());
+        } else if !allowed.contains(&now) {
+            return None;
+        }
+    }
+    let mut take = |line: &str| match quotas.get_mut(line.trim()) {
+        Some(0) => false,
+        Some(left) => {
+            *left -= 1;
+            true
+        }
+        None => true,
+    };
+    Some(merged.split_inclusive('\n').filter(|line| take(line)).collect())
+}
+
+/// How often the result may have a line that the versions have so often.
+fn allowed(Three { base, ours, theirs }: Three<usize>) -> RangeInclusive<usize> {
+    let apart = (ours + theirs).saturating_sub(base);
+    // Changes on both sides may be one and the same.
+    if ours == base || theirs == base {
+        apart..=apart
+    } else {
+        apart.min(ours).min(theirs)..=apart.max(ours).max(theirs)
+    }
 }
 
 fn count_lines(text: &str) -> HashMap<&str, usize> {

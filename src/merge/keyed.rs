@@ -94,8 +94,8 @@ pub fn merge(format: Format, keys: &[String], texts: Three<&[u8]>) -> Result<Vec
             .is_ok_and(|source| format.parse(&source, keys).is_ok_and(|(data, _)| data == meant))
     };
     let by_keys = || {
-        let source = splice::merge(parsed.as_ref().map(|(_, node)| node))
-            .filter(|merged| comments::add_up(sources.as_ref().map(String::as_str), merged))?;
+        let spliced = splice::merge(parsed.as_ref().map(|(_, node)| node))?;
+        let source = comments::without_surplus(sources.as_ref().map(String::as_str), &spliced)?;
         Some(source.strip_prefix('\n').unwrap_or(&source).as_bytes().to_vec())
     };
     if let Some(text) = lines::merge(texts).ok().filter(is_meant) {

@@ -233,12 +233,18 @@ fn one_side_may_write_the_same_data_in_another_way() {
 
 #[test]
 fn a_comment_is_neither_doubled_nor_brought_back() {
-    let clash = "the changes overlap at a comment, or in the layout";
     check(
         Driver::Yaml(keys()),
         &[
-            ["# top\na: 1\nb: 1\n", "# top\nb: 1\n", "# top\nz: 0\na: 1\nb: 2\n", clash],
-            ["a: 1\n# old\nb: 1\n", "a: 1\nb: 1\n", "a: 1\n# old\nn: 1\nb: 1\n", clash],
+            ["# top\na: 1\nb: 1\n", "# top\nb: 1\n", "# top\nz: 0\na: 1\nb: 2\n", "# top\nz: 0\nb: 2\n"],
+            [
+                "l:\n  # add\n",
+                "l:\n  # add\n  - id: 1\n",
+                "l:\n  # add\n  - id: 2\n",
+                "l:\n  # add\n  - id: 1\n  - id: 2\n",
+            ],
+            ["a: 1\n# end\n", "a: 1\n# end\nb: 1\n", "a: 1\n# end\n\nc: 1\n", "a: 1\n# end\nb: 1\n\nc: 1\n"],
+            ["a: 1\n# old\nb: 1\n", "a: 1\nb: 1\n", "a: 1\n# old\nn: 1\nb: 1\n", "a: 1\nn: 1\nb: 1\n"],
         ],
     );
 }
