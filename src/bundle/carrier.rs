@@ -16,6 +16,8 @@ use crate::store::Durability;
 pub struct Carrier<'a> {
     pub party: Party<'a>,
     pub identity: &'a Identity,
+    /// The peers from which nothing is taken.
+    pub read_only: &'a [PublicId],
     pub allow_mass_delete: bool,
 }
 

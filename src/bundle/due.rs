@@ -18,13 +18,16 @@ use crate::store::View;
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Due {
     pub ids: Ids,
-    /// For those large files of which only some is due.
+    /// For those files of which only some is due.
     pub stretches: BTreeMap<u64, Vec<Stretch>>,
 }
 
 impl Due {
     /// What we hold, and `reader` wants or is to carry, and neither holds nor has `on_its_way`.
     pub fn of(view: &View, stock: &Stock, reader: &Holdings, on_its_way: &Cargo) -> Result<Self> {
+        if reader.needs.read_only.contains(stock.holder) {
+            return Ok(Self::default());
+        }
         let mut ids = stock.held.clone();
         ids.retain(|id| !reader.held.contains(id) && !on_its_way.finished.contains(id));
         if !ids.is_empty() && !reader.needs.wants.is_everything() {
@@ -41,24 +44,40 @@ impl Due {
         let mut requested = requested(view, reader)?;
         requested.retain(|id| stock.held.contains(id) && !on_its_way.finished.contains(id));
         ids.add(&requested);
-        let mut stretches = BTreeMap::new();
-        let large = if ids.is_empty() { Vec::new() } else { checkout::large_files(view, &[])? };
-        for (content, path) in large
-            .into_iter()
-            .chain(stock.carried.clone())
-            .filter(|(content, _)| ids.contains(content.hash.short()))
-        {
-            let id = content.hash.short();
-            let sent = on_its_way.cut.get(&id).copied().unwrap_or(0);
-            let mut due = lacking_of(view, reader, &path, content)?;
-            due.retain(|&(_, end)| end > sent);
-            due.iter_mut().for_each(|(start, _)| *start = sent.max(*start));
-            if due != [(0, content.size)] {
-                stretches.entry(id).or_insert(due);
-            }
-        }
-        Ok(Self { ids, stretches })
+        stretches(view, stock, reader, on_its_way, &ids).map(|stretches| Self { ids, stretches })
     }
+}
+
+/// What is due of each file among `ids` that is not due whole.
+fn stretches(
+    view: &View,
+    stock: &Stock,
+    reader: &Holdings,
+    on_its_way: &Cargo,
+    ids: &Ids,
+) -> Result<BTreeMap<u64, Vec<Stretch>>> {
+    let unsent = |id, mut lacking: Vec<Stretch>| {
+        let sent = on_its_way.cut.get(&id).copied().unwrap_or(0);
+        lacking.retain(|&(_, end)| end > sent);
+        lacking.iter_mut().for_each(|(start, _)| *start = sent.max(*start));
+        lacking
+    };
+    let mut stretches = BTreeMap::new();
+    let large = if ids.is_empty() { Vec::new() } else { checkout::large_files(view, &[])? };
+    for (content, path) in large.iter().chain(&stock.carried).filter(|(it, _)| ids.contains(it.hash.short()))
+    {
+        let id = content.hash.short();
+        let due = unsent(id, lacking_of(view, reader, path, *content)?);
+        if due != [(0, content.size)] {
+            stretches.entry(id).or_insert(due);
+        }
+    }
+    // This leaves the small files that have begun to go in pieces.
+    for &id in reader.needs.begun.keys().chain(on_its_way.cut.keys()).filter(|&&id| ids.contains(id)) {
+        let lacking = || reader.needs.begun.get(&id).cloned().unwrap_or_else(|| vec![(0, u64::MAX)]);
+        stretches.entry(id).or_insert_with(|| unsent(id, lacking()));
+    }
+    Ok(stretches)
 }
 
 /// What open requests ask `reader` to take from us.

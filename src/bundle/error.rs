@@ -12,6 +12,8 @@ pub enum BundleError {
     CutShort,
     #[error("the bundle was altered or damaged")]
     Altered,
+    #[error("cannot read the bundle: {0}")]
+    Unreadable(String),
     #[error("the bundle was made for another replica")]
     Misaddressed,
     #[error("the bundle is signed by {0}, which this replica does not trust")]
@@ -24,6 +26,8 @@ pub enum BundleError {
     BadBox(String),
     #[error("the drop box's directory {0} does not exist; nothing was changed")]
     NoBox(String),
+    #[error("the drop box's directory {0} has gone")]
+    BoxGone(String),
     #[error("there are no credentials for S3")]
     NoCredentials,
     #[error("{0}")]
@@ -40,6 +44,7 @@ impl BundleError {
             Self::CutShort | Self::Altered => {
                 "no file was harmed; copy the bundle again with all its volumes, or make a new one"
             }
+            Self::Unreadable(_) => "no file was harmed; check its disk, or make a new bundle",
             Self::Misaddressed => {
                 "apply it there, or make one for the peer whose id `puente id` prints here; nothing was changed"
             }
@@ -52,6 +57,7 @@ impl BundleError {
             Self::NoBox(_) => {
                 "if its disk is not mounted, mount it; to start a new drop box, make the directory"
             }
+            Self::BoxGone(_) => "mount its disk and sync again; nothing is lost",
             Self::NoCredentials => {
                 "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_EC2_METADATA_DISABLED=false to use \
                  this machine's role"
@@ -62,11 +68,11 @@ impl BundleError {
     }
 
     pub fn is_unreachable(&self) -> bool {
-        matches!(self, Self::Storage { .. })
+        matches!(self, Self::Storage { .. } | Self::BoxGone(_))
     }
 
-    /// Whether the bytes are no longer those that were written.
+    /// Whether bytes that were written in this format are no longer the same.
     pub fn is_damage(&self) -> bool {
-        matches!(self, Self::NotABundle | Self::CutShort | Self::Altered)
+        matches!(self, Self::NotABundle | Self::Format | Self::CutShort | Self::Altered)
     }
 }

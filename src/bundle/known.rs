@@ -21,6 +21,7 @@ pub enum Kind {
     Trips = 3,
     Outline = 4,
     Parcel = 5,
+    Scrap = 6,
 }
 
 impl Kind {
@@ -89,7 +90,7 @@ impl AboutPeer for Holdings {
 #[derive(Clone, Debug, Default)]
 pub struct Cargo {
     pub finished: Ids,
-    /// Large files that were cut off, and where.
+    /// Files that were cut off, and where.
     pub cut: BTreeMap<u64, u64>,
 }
 cbor_struct!(Cargo { finished, cut });

@@ -14,6 +14,7 @@ mod open;
 mod outline;
 mod pack;
 pub mod record;
+mod scraps;
 mod seal;
 mod shelf;
 mod standing;

@@ -23,6 +23,8 @@ use crate::{Error, Result};
 
 /// Blocks of this size compress source code within 1% of one long stream.
 pub const BLOCK_BYTES: u64 = 2 << 20;
+/// A small file that would fill more blocks than this goes in pieces, so that little room is no bar to it.
+const WHOLE_BLOCKS: u64 = 4;
 const BLOCK_PIECES: usize = 4096;
 const CHUNKS_PER_RECORD: usize = 16 << 10;
 /// As many names as the apply sorts at a time.
@@ -38,7 +40,7 @@ struct Source {
     print: Option<Fingerprint>,
 }
 
-/// A small file, or one chunk of a large one.
+/// A small file or some of it, or one chunk of a large one.
 struct Piece {
     source: Arc<Source>,
     offset: u64,
@@ -59,12 +61,11 @@ struct Job {
 #[derive(Default)]
 pub struct Load {
     pub frames: Vec<Vec<u8>>,
-    /// The bytes of files in it, and the path of the first.
+    /// The bytes of files in it.
     pub bytes: u64,
-    pub path: Option<RelPath>,
     /// The content of which nothing more is due after this.
     pub finishes: Vec<u64>,
-    /// The large file that it ends in, and where.
+    /// The file that it ends within, and where.
     pub reaches: Option<(u64, u64)>,
     /// The content that could not be read.
     pub failed: Vec<(u64, Problem)>,
@@ -182,7 +183,32 @@ impl Planner<'_> {
         if size > LARGE_FILE {
             return self.large_file(source);
         }
-        self.add(Piece { source, offset: 0, len: size, hash }).map(|()| self.open.finishes.push(hash.short()))
+        let stretches = self.due.stretches.get(&hash.short());
+        let is_cut = stretches.is_some() || size > WHOLE_BLOCKS * self.block_bytes;
+        // If it cannot be read, a worker will say why.
+        if let Some(bytes) = is_cut.then(|| self.read_small(&source)).flatten() {
+            // A reader's stretches may overlap, or end past the file.
+            let mut offset = 0;
+            for &(start, end) in stretches.unwrap_or(&vec![(0, size)]) {
+                offset = offset.max(start);
+                while offset < end.min(size) {
+                    let len = self.block_bytes.min(end.min(size) - offset);
+                    let hash = digest_bytes(&bytes[offset as usize..][..len as usize]).id;
+                    self.add(Piece { source: source.clone(), offset, len, hash })?;
+                    offset += len;
+                }
+            }
+        } else {
+            self.add(Piece { source, offset: 0, len: size, hash })?;
+        }
+        self.open.finishes.push(hash.short());
+        Ok(())
+    }
+
+    fn read_small(&self, Source { spot, content, .. }: &Source) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        sys::read_range(&self.folder.open_spot(spot).ok()?, 0, content.size as usize, &mut bytes).ok()?;
+        (digest_bytes(&bytes).id == content.hash).then_some(bytes)
     }
 
     /// Zeros and repeated chunks are left out: the recipe tells the reader of those.
@@ -248,8 +274,7 @@ struct Worker<'a> {
 
 impl Worker<'_> {
     fn load(&mut self, Job { recipe, pieces, bytes, finishes }: Job) -> Result<Load> {
-        let path = pieces.first().map(|piece| piece.source.path.clone());
-        let mut load = Load { bytes, path, finishes, ..Load::default() };
+        let mut load = Load { bytes, finishes, ..Load::default() };
         let items = self.read_all(&pieces, &mut load.failed);
         load.reaches = items.last().and_then(|item| Some((item.id, item.offset? + u64::from(item.len))));
         if let Some(recipe) = recipe {
@@ -269,13 +294,14 @@ impl Worker<'_> {
             let (source, start) = (&*pieces[0].source, self.block.len());
             let id = source.content.hash.short();
             match self.open(&source.spot, &mut dir).map_err(cause).and_then(|file| self.read(&file, pieces)) {
-                Ok(()) => {
-                    items.extend(pieces.chunk_by(|a, b| a.offset + a.len == b.offset).map(|run| Item {
+                Ok(()) => items.extend(pieces.chunk_by(|a, b| a.offset + a.len == b.offset).map(|run| {
+                    Item {
                         id,
-                        offset: (source.content.size > LARGE_FILE).then_some(run[0].offset),
+                        offset: (source.content.size > LARGE_FILE || run[0].len < source.content.size)
+                            .then_some(run[0].offset),
                         len: run.iter().map(|piece| piece.len as u32).sum(),
-                    }))
-                }
+                    }
+                })),
                 Err(cause) => {
                     self.block.truncate(start);
                     failed.push((id, Problem { path: source.path.clone(), cause }));

@@ -62,19 +62,26 @@ pub type Stretch = (u64, u64);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
     pub wants: Wants,
-    /// Large files that have begun to arrive, each with what is missing.
+    /// Files that have begun to arrive, each with what is missing.
     pub begun: BTreeMap<u64, Vec<Stretch>>,
     /// Large files that are superseded, and stay until their successors arrive.
     pub outgoing: Ids,
+    /// The peers that may only read, whose content would not be taken.
+    pub read_only: Ids,
 }
-cbor_struct!(Needs { wants, begun, outgoing });
+cbor_struct!(Needs { wants, begun, outgoing, read_only });
 
-/// Some bytes in a block: a whole file of up to 1 MiB, or a run of a larger one's chunks.
+/// How [`Needs::read_only`] names a replica.
+pub(super) fn short(id: PublicId) -> u64 {
+    Hash(id.0).short()
+}
+
+/// Some bytes in a block: a whole file of up to 1 MiB, a piece of one, or a run of a larger one's chunks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Item {
     /// The start of the file's hash.
     pub id: u64,
-    /// Set for a run of chunks.
+    /// Set for all but a whole file.
     pub offset: Option<u64>,
     pub len: u32,
 }

@@ -77,11 +77,19 @@ impl Key {
     }
 
     pub fn expand(&self, number: u64, sealed: &mut [u8]) -> Result<Vec<u8>> {
+        self.expand_into(number, sealed, Vec::new())
+    }
+
+    /// Only the memory of `buffer` is used.
+    pub fn expand_into(&self, number: u64, sealed: &mut [u8], mut buffer: Vec<u8>) -> Result<Vec<u8>> {
         let compressed = self.open(number, sealed)?;
         let len = zstd::zstd_safe::get_frame_content_size(compressed).ok().flatten();
-        len.filter(|&len| len <= MAX_FRAME as u64)
-            .and_then(|len| zstd::bulk::decompress(compressed, len as usize).ok())
-            .ok_or(Error::protocol("a frame of its bundle is malformed or too large"))
+        let expanded = len.filter(|&len| len <= MAX_FRAME as u64).and_then(|len| {
+            buffer.clear();
+            buffer.reserve_exact(len as usize);
+            zstd::zstd_safe::decompress(&mut buffer, compressed).ok().filter(|&got| got as u64 == len)
+        });
+        expanded.map(|_| buffer).ok_or(Error::protocol("a frame of its bundle is malformed or too large"))
     }
 }
 
@@ -158,7 +166,8 @@ impl<'a> Sealer<'a> {
         if self.bytes > self.limit {
             Ok(())
         } else {
-            own_words("write the bundle", self.out.write_all(bytes))
+            let failed = |source| Error::Io { action: "write the bundle".into(), source };
+            self.out.write_all(bytes).map_err(|error| error.downcast().unwrap_or_else(failed))
         }
     }
 
@@ -230,16 +239,13 @@ impl Input<'_> {
     }
 }
 
+/// A stream from a drop box has errors of our own kind to tell.
 pub fn reading(result: io::Result<()>) -> Result<()> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(BundleError::CutShort.into()),
-        result => own_words("read the bundle", result),
-    }
-}
-
-/// A stream to or from a drop box has errors of our own kind to tell.
-fn own_words(action: &str, result: io::Result<()>) -> Result<()> {
-    result.or_else(|error| error.downcast().map_or_else(|error| Err(error).doing(|| action), Err))
+    result.map_err(|error| match error.downcast::<Error>() {
+        Ok(own) => own,
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => BundleError::CutShort.into(),
+        Err(error) => BundleError::Unreadable(error.to_string()).into(),
+    })
 }
 
 impl<'a> Opener<'a> {

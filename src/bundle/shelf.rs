@@ -14,14 +14,17 @@ use super::BundleError;
 use super::known::Cargo;
 use super::open::out_of_place;
 use super::record::{Item, Record};
+use super::scraps::Scrap;
 use super::seal::{Input, Key, Opener, decode, reading};
 use super::volumes::Volumes;
 use crate::dag::chunker::MIN_CHUNK;
 use crate::dag::{Lists, Recipe, STATE_DIR};
 use crate::error::Doing;
+use crate::folder::checkout::LARGE_FILE;
 use crate::folder::supply::{Piece, Request, Supplier, push_part};
 use crate::folder::{Folder, Progress};
 use crate::ledger::Content;
+use crate::store::Store;
 use crate::{Error, Result};
 
 /// So much of a file is checked before anything is changed, and is then still in the page cache. Reading
@@ -29,8 +32,8 @@ use crate::{Error, Result};
 const CHECKED_AHEAD: u64 = 1 << 30;
 /// A stream is kept on the disk in instalments of a quarter of the free space, up to this.
 const MAX_INSTALMENT: u64 = 3 << 30;
-/// An apply reads along one or two stretches of the bundle, and goes back now and then for a duplicate.
-const CACHED_BLOCKS: usize = 3;
+/// An apply reads along the bundle, and goes back now and then for a duplicate.
+const CACHED_BLOCKS: usize = 2;
 
 /// Where a frame's bytes are.
 #[derive(Clone, Copy)]
@@ -53,7 +56,7 @@ impl Stocker<'_, '_> {
     fn next(&mut self, may_skip: bool) -> Result<(Frame, bool)> {
         let len = self.opener.frame_len()?;
         let mut frame = Frame { number: self.opener.frames - 1, offset: self.opener.bytes, len };
-        if may_skip && self.spool.is_none() && frame.offset > CHECKED_AHEAD {
+        if may_skip && matches!(self.opener.input, Input::Files(_)) && frame.offset > CHECKED_AHEAD {
             self.opener.bytes += len as u64;
             return Ok((frame, false));
         }
@@ -79,13 +82,27 @@ impl Stocker<'_, '_> {
     }
 }
 
+/// Checks the rest of a bundle whose content is not to be taken.
+pub fn skim(opener: &mut Opener<'_>, progress: &Progress) -> Result<()> {
+    let mut stocker = Stocker { opener, spool: None, sealed: Vec::new() };
+    loop {
+        progress.check()?;
+        match stocker.record()?.1 {
+            Record::Recipe { .. } => {}
+            Record::Block(_) => _ = stocker.block()?,
+            Record::End => return stocker.opener.check_end(),
+            _ => return Err(out_of_place()),
+        }
+    }
+}
+
 #[derive(Default)]
 struct Index {
     /// Each block's table and bytes.
     blocks: Vec<[Frame; 2]>,
     /// The top half of each small file's id, with its block, in order.
     small: Vec<(u32, u32)>,
-    /// From a large file's id and the start of a run, to its end and its block.
+    /// From a file's id and the start of a run, to its end and its block.
     runs: BTreeMap<(u64, u64), (u64, u32)>,
     recipes: HashMap<u64, Vec<Frame>>,
 }
@@ -132,7 +149,8 @@ impl Block {
     }
 }
 
-pub struct Shelf {
+pub struct Shelf<'a> {
+    store: &'a Store,
     source: Option<(Volumes, Arc<Key>)>,
     index: Index,
     /// The latest first.
@@ -144,16 +162,24 @@ pub struct Shelf {
     pub is_last: bool,
 }
 
-impl Shelf {
-    pub fn empty() -> Self {
+impl<'a> Shelf<'a> {
+    pub fn empty(store: &'a Store) -> Self {
         let (index, cache, lists) = Default::default();
-        Self { source: None, index, cache, lists, requests: crossbeam_channel::unbounded(), is_last: true }
+        Self {
+            store,
+            source: None,
+            index,
+            cache,
+            lists,
+            requests: crossbeam_channel::unbounded(),
+            is_last: true,
+        }
     }
 
     /// Reads the rest of a bundle, or the next instalment of a stream, and notes its `cargo`.
     pub fn stock(
         opener: &mut Opener<'_>,
-        folder: &Folder,
+        folder: &'a Folder,
         progress: &Progress,
         cargo: &mut Cargo,
     ) -> Result<Self> {
@@ -186,37 +212,71 @@ impl Shelf {
         };
         index.small.sort_unstable();
         cargo.finished.add(&ids.into());
-        Ok(Self { source: Some((volumes, key)), index, is_last, ..Self::empty() })
+        Ok(Self { source: Some((volumes, key)), index, is_last, ..Self::empty(&folder.store) })
     }
 
-    fn expand(&self, Frame { number, offset, len }: Frame) -> Result<Vec<u8>> {
+    fn expand(&self, Frame { number, offset, len }: Frame, buffer: Vec<u8>) -> Result<Vec<u8>> {
         let ((volumes, key), mut sealed) = (self.source.as_ref().ok_or(BundleError::CutShort)?, vec![0; len]);
         reading(volumes.read_exact_at(&mut sealed, offset))?;
-        key.expand(number, &mut sealed)
+        key.expand_into(number, &mut sealed, buffer)
     }
 
     fn with_block<T>(&self, number: u32, look: impl FnOnce(&Block) -> T) -> Result<T> {
         let mut cache = self.cache.lock();
         let cached = cache.iter().position(|block| block.number == number).and_then(|at| cache.remove(at));
-        cache.truncate(CACHED_BLOCKS - 1);
-        let block = cached.map_or_else(|| self.read_block(number), Ok)?;
+        // All workers wait for this, so the oldest block's pages are used again rather than mapped afresh.
+        let spare = cache.remove(CACHED_BLOCKS - 1).map(|oldest| oldest.bytes).unwrap_or_default();
+        let block = cached.map_or_else(|| self.read_block(number, spare), Ok)?;
         let seen = look(&block);
         cache.push_front(block);
         Ok(seen)
     }
 
-    fn read_block(&self, number: u32) -> Result<Block> {
+    fn read_block(&self, number: u32, buffer: Vec<u8>) -> Result<Block> {
         let [table, bytes] = self.index.blocks[number as usize];
-        let table = if let Record::Block(items) = decode(&self.expand(table)?)? { items } else { Vec::new() };
+        let table = if let Record::Block(items) = decode(&self.expand(table, Vec::new())?)? {
+            items
+        } else {
+            Vec::new()
+        };
         let placed = table.iter().scan(0, |end: &mut usize, item| {
             let start = std::mem::replace(end, end.saturating_add(item.len as usize));
             Some(((item.id, item.offset), (start, *end)))
         });
-        Ok(Block { number, items: placed.collect(), bytes: self.expand(bytes)? })
+        Ok(Block { number, items: placed.collect(), bytes: self.expand(bytes, buffer)? })
     }
 
     /// Appends a piece. Returns false if some of it is not here.
-    fn read(
+    fn read(&self, piece: &Piece, out: &mut Vec<u8>) -> Result<bool> {
+        let start = out.len();
+        if self.copy(piece, out)? {
+            return Ok(true);
+        }
+        out.truncate(start);
+        // Of a large file, only what is here is asked for.
+        let is_small = piece.offset == 0 && piece.len <= LARGE_FILE;
+        let whole = if is_small { self.piece_together(piece.version, piece.len)? } else { None };
+        Ok(whole.map(|bytes| out.extend(bytes)).is_some())
+    }
+
+    /// Adds what is here of a small file to what earlier trips brought. Returns it if that is all.
+    fn piece_together(&self, id: u64, size: u64) -> Result<Option<Vec<u8>>> {
+        let mut runs = self.index.runs.range((id, 0)..(id, size)).peekable();
+        if runs.peek().is_none() {
+            return Ok(None);
+        }
+        let earlier = Scrap::read(&self.store.view()?, id)?.filter(|it| it.bytes.len() as u64 == size);
+        let mut scrap = earlier.unwrap_or_else(|| Scrap::new(size));
+        for (&(_, start), &(_, block)) in runs {
+            self.with_block(block, |block| {
+                scrap.add(start, block.item(id, Some(start)).unwrap_or_default())
+            })?;
+        }
+        scrap.keep(self.store, id)?;
+        Ok(scrap.missing.is_empty().then_some(scrap.bytes))
+    }
+
+    fn copy(
         &self,
         &Piece { version: id, mut offset, mut len, .. }: &Piece,
         out: &mut Vec<u8>,
@@ -245,7 +305,7 @@ impl Shelf {
     fn read_lists(&self, content: Content) -> Result<Lists> {
         let mut all = Vec::new();
         for &frame in self.index.recipes.get(&content.hash.short()).into_iter().flatten() {
-            if let Record::Recipe { mut chunks, .. } = decode(&self.expand(frame)?)? {
+            if let Record::Recipe { mut chunks, .. } = decode(&self.expand(frame, Vec::new())?)? {
                 all.append(&mut chunks);
             }
             if all.len() as u64 > content.size / MIN_CHUNK as u64 + 1 {
@@ -256,7 +316,7 @@ impl Shelf {
     }
 }
 
-impl Supplier for Shelf {
+impl Supplier for Shelf<'_> {
     fn ask(&self, request: Request) -> Result<()> {
         self.requests.0.send(request).map_err(|_| Error::Cancelled)
     }

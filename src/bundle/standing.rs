@@ -27,9 +27,10 @@ pub fn carry(
     allow_mass_delete: bool,
     job: impl FnOnce(&Carrier<'_>) -> Result<Report>,
 ) -> Result<Report> {
-    let identity = &held.replica.identity()?;
+    let (identity, peers) = (&held.replica.identity()?, held.replica.peers()?);
+    let read_only = &Vec::from_iter(peers.iter().filter(|peer| peer.read_only).map(|peer| peer.id));
     exchange::conduct(held, Other::new(None, name), progress, |&party, _| {
-        job(&Carrier { party, identity, allow_mass_delete })
+        job(&Carrier { party, identity, read_only, allow_mass_delete })
     })
 }
 

@@ -1,9 +1,11 @@
 //! What a replica holds of its own snapshot. It takes one mark for each file, in the snapshot's order, so
 //! it compresses to almost nothing whether nearly all is held or nearly none.
 
+use super::carrier::Carrier;
 use super::ids::Ids;
 use super::known::Holdings;
-use super::record::Needs;
+use super::record::{Needs, short};
+use super::scraps::{self, Scrap};
 use crate::causal::Coverage;
 use crate::dag::cbor::Writer;
 use crate::dag::{Domain, Hash, RelPath};
@@ -41,6 +43,8 @@ pub fn each_file(
 }
 
 pub struct Stock {
+    /// This replica, as [`Needs::read_only`] would name it.
+    pub holder: u64,
     pub marks: Vec<u8>,
     pub needs: Needs,
     /// For the stance.
@@ -53,9 +57,11 @@ pub struct Stock {
 }
 
 impl Stock {
-    pub fn take(work: &Work<'_>, view: &View) -> Result<Self> {
+    pub fn take(carrier: &Carrier<'_>, work: &Work<'_>, view: &View) -> Result<Self> {
+        let scraps = Ids::from(scraps::ids(view)?);
+        let read_only = carrier.read_only.iter().copied().map(short).collect();
         let (selection, mut finder) = (Selection::read(view, work.rules)?, Finder::default());
-        let mut needs = Needs { wants: work.rules.wants.clone(), ..Needs::default() };
+        let mut needs = Needs { wants: work.rules.wants.clone(), read_only, ..Needs::default() };
         let (mut marks, mut held, mut wanted, mut unwanted, mut outgoing) =
             <(Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>)>::default();
         let (cargo, mut carried) = (work.folder.cargo(), Vec::new());
@@ -79,11 +85,16 @@ impl Stock {
             if mark != Mark::Held && cargo.contains(&id) {
                 held.push(id);
                 carried.extend((content.size > LARGE_FILE).then(|| (content, path.clone())));
-            } else if (mark == Mark::Wanted || stowed.contains(id))
-                && content.size > LARGE_FILE
-                && needs.begun.len() < MAX_BEGUN
-            {
-                needs.begun.extend(work.missing_of(view, content)?.map(|missing| (id, coarsen(missing))));
+            } else if needs.begun.len() < MAX_BEGUN {
+                let missing = if content.size > LARGE_FILE && (mark == Mark::Wanted || stowed.contains(id)) {
+                    work.missing_of(view, content)?
+                } else if mark != Mark::Held && scraps.contains(id) {
+                    // One that is whole and was not placed may be wrong.
+                    Scrap::read(view, id)?.map(|scrap| scrap.missing).filter(|missing| !missing.is_empty())
+                } else {
+                    None
+                };
+                needs.begun.extend(missing.map(|missing| (id, coarsen(missing))));
             }
             marks.push(mark as u8);
             Ok(())
@@ -94,7 +105,8 @@ impl Stock {
         // A replica that was restored has another anchor, and must say again where it stands.
         summed.put(&needs).put(&wanted).put(&unwanted).put(&view.state.anchor);
         let live = held.iter().chain(wanted.iter()).chain(unwanted.iter()).collect();
-        Ok(Self { marks, needs, needs_hash: Domain::Gossip.hash(&summed.0), live, held, carried })
+        let (holder, needs_hash) = (short(carrier.identity.id()), Domain::Gossip.hash(&summed.0));
+        Ok(Self { holder, marks, needs, needs_hash, live, held, carried })
     }
 }
 

@@ -3,9 +3,10 @@
 use super::carrier::{Carrier, Reader};
 use super::known::{AboutPeer, Cargo, Heard, Holdings, next_serial};
 use super::open::{Opened, read_holdings};
-use super::outline;
 use super::record::Head;
-use super::shelf::Shelf;
+use super::shelf::{Shelf, skim};
+use super::stock::Stock;
+use super::{outline, scraps};
 use crate::Result;
 use crate::causal::{Commits, Vector, WriterId};
 use crate::folder::history::Occasion;
@@ -56,8 +57,12 @@ impl<'a> Intake<'a> {
         let gathered = gather(&served, &head.offer, need, party.spool(), &mut opener)?;
         let holdings = read_holdings(&mut opener, head.writer, &gathered)?;
         let holdings = Holdings { writer: Some(head.offer.writer), ..holdings };
+        let takes_content = !peer.read_only && !self.dry_run;
+        if !takes_content {
+            skim(&mut opener, party.progress)?;
+        }
         let mut stock = || Shelf::stock(&mut opener, party.folder, party.progress, &mut cargo);
-        let mut next = (!peer.read_only && !self.dry_run).then(&mut stock).transpose()?;
+        let mut next = takes_content.then(&mut stock).transpose()?;
         if peer.read_only && !served.ledger.lineage(&view).knows_all(&head.offer.vector)? {
             self.report.here.notices.push(Notice::ReadOnly(peer.name.clone()));
         }
@@ -105,7 +110,7 @@ impl<'a> Intake<'a> {
         })
     }
 
-    fn apply(&mut self, writer: WriterId, shelf: &Shelf) -> Result<()> {
+    fn apply(&mut self, writer: WriterId, shelf: &Shelf<'_>) -> Result<()> {
         let (party, here) = (self.carrier.party, &mut self.report.here);
         party.progress.begin(Phase::Transferring);
         let applied = party.apply(writer, shelf, &self.occasion, &here.problems)?;
@@ -129,9 +134,11 @@ impl<'a> Intake<'a> {
         self.report.here.notices.extend(merged.notices);
         self.report.learned |= merged.counts.total() > 0;
         if self.unapplied.is_none() || merged.counts.total() > 0 {
-            let me = self.carrier.party.folder.store.view()?.state.author.writer;
-            self.apply(me, &Shelf::empty())?;
+            let store = &self.carrier.party.folder.store;
+            let me = store.view()?.state.author.writer;
+            self.apply(me, &Shelf::empty(store))?;
         }
+        self.discard_scraps()?;
         let (work, mut report) = (self.carrier.party.work()?, self.report);
         let store = &work.folder.store;
         let State { ledger, author, .. } = store.view()?.state;
@@ -151,6 +158,19 @@ impl<'a> Intake<'a> {
         unsent.for_each(|problem| problem.cause = Cause::NotInBundle);
         report.here.problems.append(&mut unapplied);
         report.tell_of_awaited(store).map(|()| report)
+    }
+
+    /// Keeps the pieces of only those small files that still wait for more.
+    fn discard_scraps(&self) -> Result<()> {
+        let store = &self.carrier.party.folder.store;
+        let view = store.view()?;
+        let mut ids = scraps::ids(&view)?;
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let begun = Stock::take(self.carrier, &self.carrier.party.work()?, &view)?.needs.begun;
+        ids.retain(|id| !begun.contains_key(id));
+        scraps::discard(store, &ids)
     }
 }
 

@@ -128,7 +128,15 @@ impl Write for VolumeWriter {
         let Some((file, len)) = self.open.as_mut().filter(|(_, len)| *len < self.volume_size) else {
             return self.begin_volume().and_then(|()| self.write(bytes));
         };
-        let written = file.write(&bytes[..(self.volume_size - *len).min(bytes.len() as u64) as usize])?;
+        let written = match file.write(&bytes[..(self.volume_size - *len).min(bytes.len() as u64) as usize]) {
+            // A small stick has no room for both this trip and the last, and to lose a bundle costs only time.
+            Err(error) if error.kind() == ErrorKind::StorageFull && is_bundle(&self.first) => {
+                fs::remove_file(&self.first).map_err(|_| error)?;
+                remove_from(1, |index| volume_path(&self.first, index));
+                return self.write(bytes);
+            }
+            written => written?,
+        };
         let before = std::mem::replace(len, *len + written as u64);
         if before / WRITEBACK != *len / WRITEBACK {
             sys::start_writeback(file);

@@ -13,7 +13,7 @@ use super::stock::Stock;
 use super::{BundleError, outline};
 use crate::Result;
 use crate::carry::note_departure;
-use crate::folder::{Cause, Phase, Problem};
+use crate::folder::{Phase, Problem};
 use crate::replica::identity::PublicId;
 use crate::session::gather::acknowledge;
 use crate::session::message::Offer;
@@ -25,6 +25,8 @@ const MARKS_PER_RECORD: usize = 1 << 20;
 const END_BYTES: u64 = 64;
 /// A bundle ends before the block that does not fit, so a small one has at least this many.
 const LEAST_BLOCKS: u64 = 32;
+/// A smaller block would be mostly overhead.
+const LEAST_BLOCK_BYTES: u64 = 512;
 /// What stays free on a full stick, for the acknowledgements that let it be cleared.
 const SPARE_SNAPSHOTS: u64 = 4;
 const SPARE_BYTES: u64 = 256 << 10;
@@ -123,7 +125,7 @@ impl Carrier<'_> {
             work.rules.guard.check(&view.state)?;
         }
         let offer = Offer::of(&view.state.ledger, &view.state.author, false, false);
-        Stock::take(&work, &view).map(|stock| Position { view, offer, stock })
+        Stock::take(self, &work, &view).map(|stock| Position { view, offer, stock })
     }
 
     pub(super) fn write(
@@ -143,8 +145,8 @@ impl Carrier<'_> {
         let room = order.max_size.checked_sub(least).ok_or(BundleError::NoRoom { least })?;
         let room =
             room.saturating_sub(if order.is_tight { SPARE_SNAPSHOTS * least + SPARE_BYTES } else { 0 });
-        let mut hold = Hold { room, left: room, may_grow: order.is_tight, ..Hold::default() };
-        let block_bytes = BLOCK_BYTES.min(room / LEAST_BLOCKS);
+        let mut hold = Hold { room, left: room, ..Hold::default() };
+        let block_bytes = (room / LEAST_BLOCKS).clamp(LEAST_BLOCK_BYTES, BLOCK_BYTES);
         let whole = pack(folder, &position.view, order.due, block_bytes, |load| {
             progress.check()?;
             progress.advance(load.finishes.len() as u64, load.bytes);
@@ -211,8 +213,6 @@ impl Carrier<'_> {
 struct Hold {
     room: u64,
     left: u64,
-    /// Whether a later bundle may have more room.
-    may_grow: bool,
     unpacked: u64,
     finished: Vec<u64>,
     cut: Option<(u64, u64)>,
@@ -222,17 +222,9 @@ struct Hold {
 }
 
 impl Hold {
-    /// Returns false if there is no room for `load`, and there will be on the next trip.
+    /// Returns false if there is no room for `load`.
     fn stow(&mut self, load: Load, sealer: &mut Sealer<'_>) -> Result<bool> {
         let size: u64 = load.frames.iter().map(|frame| frame.len() as u64 + FRAME_OVERHEAD).sum();
-        // A small file travels whole. One that would never fit must not keep the others from going.
-        if let (true, None, &[.., id], Some(path)) =
-            (size > self.room && !self.may_grow, load.reaches, &load.finishes[..], load.path)
-        {
-            self.finished.extend(&load.finishes);
-            self.failed.insert(id, Problem { path, cause: Cause::NoRoomInBundle });
-            return Ok(true);
-        }
         let Some(left) = self.left.checked_sub(size) else {
             self.refused = size;
             return Ok(false);

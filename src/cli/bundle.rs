@@ -1,7 +1,7 @@
 //! `puente bundle`
 
 use std::fs::File;
-use std::io::{BufReader, IsTerminal};
+use std::io::{BufReader, ErrorKind, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -12,7 +12,6 @@ use serde_json::json;
 use super::summary::{self, Visit};
 use super::text::{self, count, size};
 use super::{Context, Exit, Failure, Outcome, Stop, route};
-use crate::Result;
 use crate::bundle::{
     self, Carrier, FAT32_FILE, Input, Intake, Opened, Reader, VolumeWriter, Volumes, Written, volume_path,
 };
@@ -21,6 +20,7 @@ use crate::exchange::{self, Hooked, hooked};
 use crate::replica::peers::Peer;
 use crate::replica::{Held, Replica, real_path};
 use crate::session::Report;
+use crate::{Error, Result};
 
 const AFTER_HELP: &str = "\
 Pair two replicas that never meet, by swapping what `puente id` prints:
@@ -118,6 +118,16 @@ fn guarded(error: impl Into<Failure>) -> Failure {
     failure.hint("if that was meant, add --allow-mass-delete; if not, `puente restore` brings them back")
 }
 
+fn unwritten(error: Error) -> Failure {
+    let is_full = matches!(&error, Error::Io { source, .. } if source.kind() == ErrorKind::StorageFull);
+    let failure = guarded(error);
+    if is_full {
+        failure.hint("free some space, or send it in several trips with --max-size")
+    } else {
+        failure
+    }
+}
+
 impl Create {
     fn run(self, context: &Context<'_>, replica: &Replica) -> Outcome {
         let peers = replica.peers()?;
@@ -137,7 +147,7 @@ impl Create {
                 Ok(report)
             };
             let carry = || bundle::carry(&held, &peer.name, context.progress, self.allow_mass_delete, create);
-            Ok::<_, Stop>(context.with_progress(carry).map_err(guarded)?)
+            Ok::<_, Stop>(context.with_progress(carry).map_err(unwritten)?)
         })?;
         let problems = [&report.here.problems[..], &written.problems].concat();
         if self.json {
@@ -312,7 +322,7 @@ fn open<'a>(context: &Context<'a>, file: &Path) -> Result<Input<'a>, Failure> {
     }
     let opened = match () {
         () if is_dash(file) => Ok(Input::Stream(Box::new(BufReader::new(stdin)))),
-        () if path.is_dir() => Err(std::io::ErrorKind::IsADirectory.into()),
+        () if path.is_dir() => Err(ErrorKind::IsADirectory.into()),
         () if path.is_file() => Volumes::open(&path).map(Input::Files),
         () => File::open(&path).map(|pipe| Input::Stream(Box::new(BufReader::new(pipe)))),
     };

@@ -40,7 +40,6 @@ pub enum Cause {
     /// An ignore file that may protect it is pending.
     AwaitsRules,
     NotInBundle,
-    NoRoomInBundle,
     BoxFull,
     DatabaseInUse,
     /// A database's journal holds changes, and nobody has it open.
@@ -53,7 +52,7 @@ cbor_enum!(Cause {
     0 => Unreadable(reason), 1 => Unwritable(reason), 2 => Unmounted, 3 => KeepsChanging, 4 => Changed,
     5 => NameTaken, 6 => NoSpace, 7 => NotHeld, 8 => WrongBytes, 9 => Interrupted, 10 => Rotten,
     11 => Excluded, 12 => Occupied, 20 => BadRules(reason), 21 => Ignored, 22 => AwaitsRules,
-    40 => NotInBundle, 41 => NoRoomInBundle, 42 => BoxFull,
+    40 => NotInBundle, 42 => BoxFull,
     30 => DatabaseInUse, 31 => JournalLeft, 32 => GitLock(lock), 33 => GitWaits,
 });
 
@@ -84,7 +83,10 @@ impl fmt::Display for Cause {
                 return write!(f, "{}; nothing else in its directory syncs until then", safe(reason));
             }
             Self::GitLock(lock) => {
-                return write!(f, "git is working on it; sync again when it is done, or if none runs, remove {lock}");
+                return write!(
+                    f,
+                    "git is working on it; sync again when it is done, or if none runs, remove {lock}"
+                );
             }
             Self::GitWaits => "some of this repository's changes wait until its other files have been synced",
             Self::DatabaseInUse => "a database that is in use; it syncs once the program has closed it",
@@ -120,9 +122,8 @@ impl fmt::Display for Cause {
             }
             Self::Ignored => "what is here is ignored, and was left alone; lift the rule, or move it away",
             Self::NotInBundle => "pending, because its content has not come yet; a reply tells the peer so",
-            Self::BoxFull => "the drop box is full; the rest goes in once its readers have taken what is there",
-            Self::NoRoomInBundle => {
-                "left out, because a file of up to 1 MiB travels whole and this one does not fit; raise --max-size"
+            Self::BoxFull => {
+                "the drop box is full; the rest goes in once its readers have taken what is there"
             }
             Self::AwaitsRules => {
                 "left alone until a new .puenteignore above it has arrived; sync with a replica that has that"

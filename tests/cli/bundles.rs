@@ -74,6 +74,7 @@ fn a_damaged_or_misaddressed_bundle_changes_nothing() {
     ] {
         fs::write(&bad, bytes).unwrap();
         b.take(&bad).exits(2).complains(complaint);
+        b.run(&["bundle", "apply", "--dry-run", "../bad"]).exits(2).complains(complaint);
     }
     fs::write(&bad, good).unwrap();
     c.take(&bad).exits(2).complains("for another replica");
@@ -105,18 +106,33 @@ fn trips_go_on_in_mid_file_in_any_order() {
 }
 
 #[test]
-fn what_can_never_fit_is_named() {
+fn a_small_file_goes_in_pieces_if_it_must() {
     let world = World::new();
     let [a, b] = world.acquainted(["a", "b"]);
-    a.write("medium", noise(1, 100_000));
+    ["medium", "twin"].iter().for_each(|path| a.write(path, noise(1, 120_000)));
     a.write("small", "fits");
-    let create = |size| a.run(&["bundle", "create", "../out", "--for", "b", "--max-size", size]);
-    create("50kB").exits(3).complains("medium: left out");
-    b.take(&world.path("out")).exits(3);
+    let trip = || a.bundle_for(&b, &["--max-size", "50kB"]);
+    let trips = [(); 3].map(|()| trip());
+    assert!(trips.iter().all(|trip| size_of_file(trip) <= 50_000));
+    b.take(&trips[2]).exits(3).complains("medium: pending");
+    b.take(&trips[0]).exits(3);
     assert_eq!(b.listing(), ["small=fits"]);
+
+    // The second trip is lost, and the reply says just what was in it.
+    b.send(&a, 0);
+    assert!(a.send(&b, 0) < 50_000 + SNAPSHOT);
+    assert!(a.files() == b.files());
+}
+
+#[test]
+fn a_bundle_that_is_refused_leaves_the_last_in_place() {
+    let world = World::new();
+    let [a, b] = world.acquainted(["a", "b"]);
+    let create = |size| a.run(&["bundle", "create", "../out", "--for", "b", "--max-size", size]);
+    create("50kB").ok();
     (0..50).for_each(|number| a.write(number.to_string(), number.to_string()));
     create("1kB").exits(2).complains("needs at least");
-    b.take(&world.path("out")).exits(3);
+    b.take(&world.path("out")).ok();
     a.run(&["bundle", "create", "inside", "--for", "b"]).exits(2).complains("inside the folder");
 }
 

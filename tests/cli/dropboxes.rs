@@ -100,7 +100,8 @@ fn junk_tampering_and_loss_block_nothing() {
     let junk = [OsStr::new("holiday.jpg"), OsStr::from_bytes(b"\xff\n"), OsStr::new("lost+found/x")];
     junk.iter().for_each(|name| stick.dir.write(name, "junk"));
     a.write("f", noise(1, 50_000));
-    let damages: [fn(&mut Vec<u8>); 3] = [|it| it[30] ^= 1, |it| it[25_000] ^= 1, |it| it.truncate(100)];
+    let damages: [fn(&mut Vec<u8>); 4] =
+        [|it| it[14] ^= 2, |it| it[30] ^= 1, |it| it[25_000] ^= 1, |it| it.truncate(100)];
     for damage in damages {
         assert!(stick.sync(&a) > 50_000);
         let (name, mut bytes) = stick.objects().into_iter().max_by_key(|(_, bytes)| bytes.len()).unwrap();
@@ -125,6 +126,19 @@ fn a_strangers_bundle_waits_until_it_is_trusted() {
     assert!(stick.visit(&a).ok().stderr.is_empty() && !a.has("f"));
     a.trust(&stranger, &[&stick.url]);
     a.sync(0);
+    assert_eq!(a.read("f"), "1");
+}
+
+#[test]
+fn a_read_only_peer_comes_to_rest_and_is_heard_once_it_may_write() {
+    let world = World::new();
+    let ([a, b], stick) = (world.acquainted(["a", "b"]), Stick::new(&world));
+    a.trust(&b, &["--read-only"]);
+    b.write("f", "1");
+    stick.settle(&[&b, &a]);
+    assert!(!a.has("f"));
+    a.trust(&b, &[]);
+    stick.settle(&[&a, &b]);
     assert_eq!(a.read("f"), "1");
 }
 

@@ -19,7 +19,12 @@ pub fn records(state: &State) -> Vec<Sample> {
         asks: true,
     };
     let wants = Wants { skip: Patterns::parse(b"*.mp4").unwrap(), max_size: Some(9), ..Wants::default() };
-    let needs = Needs { wants, begun: [(5, vec![(0, 65_536)])].into(), outgoing: vec![6].into() };
+    let needs = Needs {
+        wants,
+        begun: [(5, vec![(0, 65_536)])].into(),
+        outgoing: vec![6].into(),
+        read_only: vec![7].into(),
+    };
     let items = vec![Item { id: 4, offset: None, len: 5 }, Item { id: 5, offset: Some(0), len: 65_536 }];
     vec![
         sample("bundle-record.head", Record::Head(head.into())),

@@ -42,7 +42,8 @@ fn identity(seat: usize) -> Identity {
 
 fn carrying<T>(machine: &Real, seat: usize, job: impl FnOnce(&Carrier<'_>) -> puente::Result<T>) -> T {
     let (identity, progress) = (&identity(seat), Progress::default());
-    job(&Carrier { party: machine.party(&progress), identity, allow_mass_delete: true }).unwrap()
+    job(&Carrier { party: machine.party(&progress), identity, read_only: &[], allow_mass_delete: true })
+        .unwrap()
 }
 
 pub const REAL_POST: Post<Real> = Post {

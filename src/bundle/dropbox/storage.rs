@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::error::Error as _;
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
@@ -27,8 +28,10 @@ use crate::folder::sys::Dir;
 use crate::session::Throttle;
 use crate::{Error, Result};
 
-/// A smaller object takes one request. S3 wants parts of at least 5 MiB.
-const PART_BYTES: usize = 8 << 20;
+/// The least that S3 takes. A smaller object is one request.
+const PART_BYTES: usize = 5 << 20;
+/// Parts wait in memory, and a directory takes any size.
+const LOCAL_PART_BYTES: usize = 1 << 20;
 const PARTS_AT_ONCE: usize = 2;
 /// How soon a cancelled request is given up.
 const POLL: Duration = Duration::from_millis(100);
@@ -38,7 +41,8 @@ const ABORT_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_QUOTED: usize = 400;
 
 enum Backend {
-    Directory(LocalFileSystem, PathBuf),
+    /// With the device that it is on.
+    Directory(LocalFileSystem, PathBuf, Option<u64>),
     Bucket(AmazonS3, Key),
 }
 
@@ -69,7 +73,8 @@ impl<'a> Storage<'a> {
             Place::Directory(dir) if !dir.is_dir() => return Err(BundleError::NoBox(shown(&dir)).into()),
             Place::Directory(dir) => {
                 let store = LocalFileSystem::new_with_prefix(&dir).map_err(|error| failure("open", error))?;
-                Backend::Directory(store.with_fsync(true), dir)
+                let device = device_of(&dir);
+                Backend::Directory(store.with_fsync(true), dir, device)
             }
             Place::Bucket { name, prefix } => Backend::Bucket(settings.client(&name)?, prefix),
         };
@@ -79,7 +84,7 @@ impl<'a> Storage<'a> {
     }
 
     pub fn directory(&self) -> Option<&Path> {
-        if let Backend::Directory(_, dir) = &self.backend { Some(dir) } else { None }
+        if let Backend::Directory(_, dir, _) = &self.backend { Some(dir) } else { None }
     }
 
     /// The bytes that can still be put in.
@@ -88,10 +93,14 @@ impl<'a> Storage<'a> {
         space.map_or(u64::MAX, |space| space.available)
     }
 
-    fn locate(&self, name: ObjectName) -> (&dyn ObjectStore, Key) {
+    fn locate(&self, name: ObjectName) -> Result<(&dyn ObjectStore, Key)> {
         match &self.backend {
-            Backend::Directory(store, _) => (store, name.to_string().into()),
-            Backend::Bucket(store, prefix) => (store, prefix.clone().join(name.to_string())),
+            // `object_store` would make the directory again, on the disk beneath the stick's mount point.
+            Backend::Directory(_, dir, device) if device_of(dir) != *device => {
+                Err(BundleError::BoxGone(shown(dir)).into())
+            }
+            Backend::Directory(store, ..) => Ok((store, name.to_string().into())),
+            Backend::Bucket(store, prefix) => Ok((store, prefix.clone().join(name.to_string()))),
         }
     }
 
@@ -121,7 +130,7 @@ impl<'a> Storage<'a> {
     /// `is_own` says which drafts were left by an upload of ours that was killed.
     pub fn list(&self, is_own: impl Fn(ObjectName) -> bool) -> Result<Vec<Object>> {
         let mut objects = match &self.backend {
-            Backend::Directory(_, dir) => {
+            Backend::Directory(_, dir, _) => {
                 self.requests.update(|requests| requests + 1);
                 list_directory(dir, is_own).doing(|| format!("list {}", shown(dir)))?
             }
@@ -150,8 +159,11 @@ impl<'a> Storage<'a> {
 
     /// `None` if someone has cleared it away since the listing.
     pub fn read(&self, name: ObjectName) -> Result<Option<Input<'_>>> {
-        let (store, key) = self.locate(name);
-        let found = self.request("read from", async { unless_gone(store.get(&key).await) })?;
+        let (store, key) = self.locate(name)?;
+        let found = match self.request("read from", async { unless_gone(store.get(&key).await) }) {
+            Err(Error::Io { source, .. }) => return Err(BundleError::Unreadable(source.to_string()).into()),
+            found => found?,
+        };
         let input = |found: object_store::GetResult| match found.payload {
             GetResultPayload::File(file, _) if self.throttle.rate().is_none() => {
                 Input::Files(Volumes::single(file, found.meta.size))
@@ -170,9 +182,13 @@ impl<'a> Storage<'a> {
     }
 
     pub fn remove(&self, name: ObjectName) -> Result<()> {
-        let (store, key) = self.locate(name);
+        let (store, key) = self.locate(name)?;
         self.request("clear", async { unless_gone(store.delete(&key).await) }).map(drop)
     }
+}
+
+fn device_of(dir: &Path) -> Option<u64> {
+    dir.metadata().ok().map(|it| it.dev())
 }
 
 /// The listing of `object_store` fails on the first name that it could not have made, and hides drafts.
@@ -261,10 +277,11 @@ impl Upload<'_> {
         let storage = self.storage;
         storage.throttle.await_sending(bytes.len(), storage.progress)?;
         self.bytes += bytes.len();
-        if self.parts.is_none() && self.bytes > PART_BYTES {
-            let (store, key) = storage.locate(self.name);
+        let part_bytes = if storage.directory().is_some() { LOCAL_PART_BYTES } else { PART_BYTES };
+        if self.parts.is_none() && self.bytes > part_bytes {
+            let (store, key) = storage.locate(self.name)?;
             let begun = storage.request("write to", store.put_multipart(&key))?;
-            self.parts = Some(WriteMultipart::new_with_chunk_size(begun, PART_BYTES));
+            self.parts = Some(WriteMultipart::new_with_chunk_size(begun, part_bytes));
         }
         let Some(parts) = &mut self.parts else {
             self.first.extend_from_slice(bytes);
@@ -280,13 +297,15 @@ impl Upload<'_> {
     }
 
     pub fn finish(mut self) -> Result<()> {
-        let (storage, (store, key)) = (self.storage, self.storage.locate(self.name));
+        let (storage, (store, key)) = (self.storage, self.storage.locate(self.name)?);
         let Some(parts) = self.parts.take() else {
             return storage
                 .request("write to", store.put(&key, std::mem::take(&mut self.first).into()))
                 .map(drop);
         };
-        storage.requests.update(|requests| requests + self.bytes.div_ceil(PART_BYTES) as u64);
+        if storage.directory().is_none() {
+            storage.requests.update(|requests| requests + self.bytes.div_ceil(PART_BYTES) as u64);
+        }
         storage.request("write to", parts.finish()).map(drop)
     }
 }

@@ -44,8 +44,9 @@ impl Visit<'_> {
             Some(&Parcel::Refused(writer)) if admit(self.held, writer).is_ok() => {}
             Some(_) => return Ok(()),
         }
-        let Some(input) = self.storage.read(name)? else { return Ok(()) };
-        let opened = Opened::expecting(input, self.carrier.identity, Some(name.checksum));
+        let Some(input) = self.storage.read(name).transpose() else { return Ok(()) };
+        let opened =
+            input.and_then(|input| Opened::expecting(input, self.carrier.identity, Some(name.checksum)));
         let writer = opened.as_ref().ok().map(|bundle| bundle.head.writer);
         let error = match opened.and_then(|bundle| self.take(bundle, intake)) {
             Ok(taken) => return self.note(name, Parcel::Taken(taken)),
@@ -57,6 +58,12 @@ impl Visit<'_> {
             (Error::Bundle(error), _) if error.is_damage() => self.remove(name),
             (Error::Bundle(BundleError::Untrusted(_)) | Error::Unwelcome(_), Some(writer)) => {
                 self.note(name, Parcel::Refused(writer))?
+            }
+            // It may be sound, so it stays, and is tried again at the next visit.
+            (Error::Bundle(BundleError::Unreadable(reason)), _) => {
+                let cause = Cause::unreadable(format!("{name}: {reason}; if that lasts, remove this object"));
+                intake.report.there.problems.push(Problem { path: RelPath::ROOT, cause });
+                return Ok(());
             }
             (Error::Protocol(_), _) => self.note(name, Parcel::Foreign)?,
             _ => return Err(error),
@@ -110,7 +117,8 @@ impl Visit<'_> {
                     sent => sent.map(|(name, has_more)| fresh.insert(name) && has_more)?,
                 };
                 if has_more && room < AMPLE_ROOM {
-                    report.there.problems = vec![Problem { path: RelPath::ROOT, cause: Cause::BoxFull }];
+                    report.there.problems.push(Problem { path: RelPath::ROOT, cause: Cause::BoxFull });
+                    report.there.problems.dedup();
                 } else if has_more {
                     readers.extend(consignment.readers);
                 }
