@@ -180,7 +180,8 @@ mod tests {
 
     #[test]
     fn a_set_costs_its_rules_and_exceptions() {
-        let name = |n: u32| format!("d{}/e{}/{n}.{}", n % 3, n % 5, if n % 2 == 0 { "mp4" } else { "txt" });
+        let name =
+            |n: u32| format!("d{}/e{}/{n}.{}", n % 3, n % 5, if n.is_multiple_of(2) { "mp4" } else { "txt" });
         let sample = Sample::of((0..3000).map(name));
         assert!(describe(&sample, "", |_| true) < 10);
         assert!(describe(&sample, "", |_| false) < 20);

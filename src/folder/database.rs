@@ -163,7 +163,7 @@ pub fn classify(
     size: u64,
     beside_journals: bool,
 ) -> io::Result<Reading> {
-    if !is_database(file, size)? && !(beside_journals && is_paged(size) && has_live_journal(dir, name)?) {
+    if !(is_database(file, size)? || (beside_journals && is_paged(size) && has_live_journal(dir, name)?)) {
         return Ok(Reading::Plain);
     }
     Ok(incomplete(dir, name, file)?.map_or(Reading::Whole, Reading::Waits))

@@ -183,10 +183,10 @@ impl Fleet for Registers {
     /// writer id as a clone does.
     fn mishap(&mut self, seats @ [seat, peer]: [usize; 2], choice: usize) {
         self.hear(seats);
-        if choice % 2 == 0 {
+        if choice.is_multiple_of(2) {
             self.apply_and_merge(seat);
         }
-        if choice % 10 == 0 {
+        if choice.is_multiple_of(10) {
             self.replicas[seat].last = self.replicas[peer].last.or(self.replicas[seat].last);
         }
     }

@@ -37,7 +37,8 @@ impl Account {
     }
 
     fn find(self, query: Query) -> Entry {
-        static KNOWN: Mutex<Option<(Instant, BTreeMap<(Account, Query), Entry>)>> = Mutex::new(None);
+        type Entries = BTreeMap<(Account, Query), Entry>;
+        static KNOWN: Mutex<Option<(Instant, Entries)>> = Mutex::new(None);
         let mut known = KNOWN.lock();
         known.take_if(|(since, _)| since.elapsed() > REMEMBERED_FOR);
         let (_, entries) = known.get_or_insert_with(|| (Instant::now(), BTreeMap::new()));
