@@ -103,7 +103,10 @@ impl Args {
                 let location = place.locate(context, &replica, id)?;
                 add(context, &replica, Peer { read_only, ..Peer::new(name, id, location) })?;
             }
-            Action::List { json } => list(context, &replica, json)?,
+            Action::List { json } => {
+                list(context, &replica, json)?;
+                revoke::tell_doubts(context, &replica.peers()?);
+            }
             Action::Retire { name, json } => retire::run(context, &replica, &name, json)?,
             Action::Revoke { name, json } => revoke::run(context, &replica, &name, json)?,
             Action::Disable { name } => set_disabled(context, &replica, &name, true)?,

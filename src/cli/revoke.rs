@@ -35,7 +35,7 @@ pub fn run(context: &Context<'_>, replica: &Replica, word: &str, json: bool) -> 
     let state = held.folder.store.view()?.state;
     let writer = last_met.or_else(|| retire::member_called(replica, &state, word).ok());
     revoke(writer)?;
-    revocations::settle(&held)?;
+    tell_doubts(context, &revocations::settle(&held)?.0);
     let collected =
         context.work(&held, |work| Ok(writer.map(|writer| work.retire(writer)).transpose()?))?;
     if json {
@@ -47,6 +47,10 @@ pub fn run(context: &Context<'_>, replica: &Replica, word: &str, json: bool) -> 
         ));
     }
     Ok(())
+}
+
+pub fn tell_doubts(context: &Context<'_>, peers: &Peers) {
+    peers.doubts().for_each(|doubt| context.console.err(format!("notice: {doubt}")));
 }
 
 fn key(peers: &Peers, word: &str) -> Result<PublicId, Failure> {

@@ -33,7 +33,7 @@ pub fn settle(held: &Held) -> Result<(Peers, bool)> {
     let Some(identity) = (!unsigned.is_empty()).then(|| replica.identity().ok()).flatten() else {
         return Ok((peers, !taken.is_empty()));
     };
-    unsigned.iter().for_each(|revoked| tell_of_victims(&peers, revoked.id));
+    peers.doubts().for_each(|doubt| tracing::warn!("{doubt}"));
     let contacts = replica.contacts()?;
     held.folder.store.write(Durability::Now, |txn, state| {
         for revoked in unsigned {
@@ -50,16 +50,6 @@ pub fn settle(held: &Held) -> Result<(Peers, bool)> {
         Ok(())
     })?;
     Ok((peers, true))
-}
-
-fn tell_of_victims(peers: &Peers, origin: PublicId) {
-    for Revocation { id, was, .. } in peers.revoked.iter().filter(|it| it.origin == origin) {
-        let name = was.as_ref().map_or("NAME", |peer| &peer.name);
-        tracing::warn!(
-            "the revoked key {origin} had revoked another; if it was stolen by then, \
-             `puente peer add {name} {id}` trusts that one again"
-        );
-    }
 }
 
 fn heard(held: &Held) -> Result<Vec<Heard>> {

@@ -63,6 +63,19 @@ impl Peers {
         self.revocation(revoked.origin).is_some()
     }
 
+    /// What to tell the user of each of those.
+    pub fn doubts(&self) -> impl Iterator<Item = String> {
+        self.revoked.iter().filter(|revoked| self.is_in_doubt(revoked)).map(
+            |Revocation { id, was, .. }| {
+                let name = was.as_ref().map_or("NAME", |peer| &peer.name);
+                format!(
+                    "a key that is now revoked had revoked another; if the first was stolen by then, \
+                 `puente peer add {name} {id}` trusts the other again"
+                )
+            },
+        )
+    }
+
     /// Takes the key out of the peer list. If it was revoked already, only the grounds change.
     pub fn revoke(&mut self, id: PublicId, Statement { origin, since, writer }: Statement) {
         let listed = self.with_id(id).map(|peer| peer.name.clone()).and_then(|name| self.remove(&name));
