@@ -21,6 +21,7 @@ mod standing;
 mod stock;
 mod take;
 mod volumes;
+mod waiting;
 mod write;
 
 pub use carrier::{Carrier, Reader};

@@ -215,6 +215,13 @@ impl<'a> Shelf<'a> {
         Ok(Self { source: Some((volumes, key)), index, is_last, ..Self::empty(&folder.store) })
     }
 
+    /// Whether some of `content` may be here.
+    pub fn has(&self, content: Content) -> bool {
+        let (id, index) = (content.hash.short(), &self.index);
+        index.blocks_for_small(id).next().is_some()
+            || index.runs.range((id, 0)..(id, u64::MAX)).next().is_some()
+    }
+
     fn expand(&self, Frame { number, offset, len }: Frame, buffer: Vec<u8>) -> Result<Vec<u8>> {
         let ((volumes, key), mut sealed) = (self.source.as_ref().ok_or(BundleError::CutShort)?, vec![0; len]);
         reading(volumes.read_exact_at(&mut sealed, offset))?;

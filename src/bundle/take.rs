@@ -6,7 +6,7 @@ use super::open::{Opened, read_holdings};
 use super::record::Head;
 use super::shelf::{Shelf, skim};
 use super::stock::Stock;
-use super::{outline, scraps};
+use super::{outline, scraps, waiting};
 use crate::Result;
 use crate::causal::{Commits, Vector, WriterId};
 use crate::folder::history::Occasion;
@@ -114,6 +114,7 @@ impl<'a> Intake<'a> {
         let (party, here) = (self.carrier.party, &mut self.report.here);
         party.progress.begin(Phase::Transferring);
         let applied = party.apply(writer, shelf, &self.occasion, &here.problems)?;
+        waiting::keep(&party, shelf, &applied.problems)?;
         here.counts += applied.counts;
         here.notices.extend(applied.notices);
         self.report.learned |= applied.counts.total() > 0;

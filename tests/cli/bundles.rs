@@ -125,6 +125,23 @@ fn a_small_file_goes_in_pieces_if_it_must() {
 }
 
 #[test]
+fn a_repositorys_refs_are_kept_for_the_trip_that_brings_its_last_object() {
+    let world = World::new();
+    let [a, b] = world.acquainted(["a", "b"]);
+    a.write("r/.git/HEAD", "ref: refs/heads/main\n");
+    a.write("r/.git/config", "[core]\n");
+    a.write("r/.git/index", noise(1, 1_100_000));
+    a.write("r/.git/logs/HEAD", "log");
+    a.write("r/.git/objects/pack/pack-1.pack", noise(2, 1_100_000));
+    a.write("r/.git/refs/heads/main", "0".repeat(40));
+    let trip = || b.take(&a.bundle_for(&b, &["--max-size", "1.5MB"]));
+    trip().exits(3).complains("wait until");
+    assert!(!b.has("r/.git/index"));
+    trip().ok();
+    assert!(a.files() == b.files());
+}
+
+#[test]
 fn a_bundle_that_is_refused_leaves_the_last_in_place() {
     let world = World::new();
     let [a, b] = world.acquainted(["a", "b"]);

@@ -1,4 +1,4 @@
-//! Fetching content into the cargo area, with the apply's own recipes, assemblies and disk-space guard.
+//! Fetching content that is not to be placed yet, with the apply's own recipes, assemblies and disk-space guard.
 
 use std::collections::HashSet;
 use std::os::unix::fs::FileExt;
@@ -30,6 +30,8 @@ struct Haul<'a> {
     work: &'a Work<'a>,
     supplier: &'a dyn Supplier,
     area: Dir,
+    /// What a file is called there while it is filled.
+    name: fn(Content) -> Vec<u8>,
     room: Room,
     /// Checked, and still under their unfinished names.
     arrived: Vec<Content>,
@@ -47,17 +49,30 @@ impl Work<'_> {
         let area =
             self.folder.ensure_area(&RelPath::ROOT, Area::Cargo).doing(|| "make room to carry files")?;
         let (room, arrived, problems) = Default::default();
-        let mut haul = Haul { work: self, supplier, area, room, arrived, problems };
-        let mut seen = HashSet::new();
-        let distinct = files.iter().filter(|(_, content)| seen.insert(content.hash));
-        let (large, small): (Vec<_>, Vec<_>) = distinct.partition(|(_, content)| content.size > LARGE_FILE);
-        let fetched = haul.small(small).and_then(|()| haul.large(&large));
+        let mut haul = Haul { work: self, supplier, area, name: unfinished_name, room, arrived, problems };
+        let fetched = haul.fetch(files);
         let stowed = haul.stow().doing(|| "keep the files that are carried");
         fetched.and(stowed).map(|()| haul.problems)
+    }
+
+    /// Puts what `supplier` has of `files` where a later apply looks for it, and checks it again.
+    /// What there is no room for must come once more.
+    pub fn set_aside(&self, supplier: &dyn Supplier, files: &[File]) -> Result<()> {
+        let Ok(area) = self.folder.ensure_area(&RelPath::ROOT, Area::Partial) else { return Ok(()) };
+        let (room, arrived, problems) = Default::default();
+        let name = |content: Content| partial_name(content.hash);
+        Haul { work: self, supplier, area, name, room, arrived, problems }.fetch(files)
     }
 }
 
 impl Haul<'_> {
+    fn fetch(&mut self, files: &[File]) -> Result<()> {
+        let mut seen = HashSet::new();
+        let distinct = files.iter().filter(|(_, content)| seen.insert(content.hash));
+        let (large, small): (Vec<_>, Vec<_>) = distinct.partition(|(_, content)| content.size > LARGE_FILE);
+        self.small(small).and_then(|()| self.large(&large))
+    }
+
     fn take_room(&mut self, bytes: u64) -> Result<(), Setback> {
         self.room.take(self.work.folder, &RelPath::ROOT, bytes).then_some(()).ok_or(Cause::NoSpace.into())
     }
@@ -110,7 +125,7 @@ impl Haul<'_> {
             return Err(Cause::WrongBytes.into());
         }
         self.work.progress.advance(1, content.size);
-        let file = self.area.open_for_update(&unfinished_name(content))?;
+        let file = self.area.open_for_update(&(self.name)(content))?;
         Ok(file.set_len(content.size).and_then(|()| file.write_all_at(bytes, 0))?)
     }
 
@@ -123,14 +138,7 @@ impl Haul<'_> {
             let Some(recipe) = recipe.filter(|recipe| recipe.size() == content.size) else { continue };
             let offered = |offset| self.supplier.may_have(*content, offset);
             let started = self.area.child(b".").and_then(|area| {
-                Assembly::start(
-                    area,
-                    unfinished_name(*content),
-                    recipe,
-                    Vec::new(),
-                    offered,
-                    self.work.progress,
-                )
+                Assembly::start(area, (self.name)(*content), recipe, Vec::new(), offered, self.work.progress)
             });
             self.work.progress.check()?;
             let filled = match started {
