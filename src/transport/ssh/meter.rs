@@ -74,7 +74,7 @@ enum Phase {
 pub struct Meter {
     count: Count,
     last_write: Option<Instant>,
-    /// The bytes written when the link last stood idle.
+    /// The bytes written when the link last stood idle, or a trial began.
     resumed_at: u64,
     /// Where the open sample began.
     since: Option<(Instant, Count)>,
@@ -85,8 +85,13 @@ pub struct Meter {
 impl Meter {
     pub fn resume(&mut self, now: Instant) {
         if self.last_write.is_some_and(|last| now - last > IDLE) {
-            (self.since, self.resumed_at) = (None, self.count.wire);
+            self.await_buffers();
         }
+    }
+
+    /// No sample begins until the buffers hold only what is written from now on.
+    fn await_buffers(&mut self) {
+        (self.since, self.resumed_at) = (None, self.count.wire);
     }
 
     /// Compression has saved this much of what is about to be written.
@@ -130,6 +135,9 @@ impl Meter {
         if let Some(next) = self.next_phase(now, filled) {
             tracing::debug!(?next, rates = ?self.rates, "measured ssh");
             self.phase = next;
+            if matches!(next, Phase::Trying(_)) {
+                self.await_buffers();
+            }
         }
     }
 
@@ -145,7 +153,7 @@ impl Meter {
             Phase::Measuring => Some(Phase::Trying(std::mem::take(&mut self.rates))),
             Phase::Trying(compressed) => {
                 let keeps_up = rates.best >= SLOW && WORTHWHILE * rates.best > compressed.best_plain;
-                let is_over = rates.samples >= if rates.best < SLOW { SAMPLES } else { TRIAL_SAMPLES };
+                let is_over = rates.samples >= if rates.best < SLOW { SAMPLES - 1 } else { TRIAL_SAMPLES };
                 let is_plain = keeps_up || !filled || rates.best >= FAST;
                 if is_plain { Some(Phase::Plain(now)) } else { is_over.then_some(Phase::Compressed(now)) }
             }
