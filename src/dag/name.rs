@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Write};
 
+use smallvec::SmallVec;
+
 use super::cbor::{Cbor, Invalid, Reader, Writer};
 use super::hash::Domain;
 
@@ -17,18 +19,21 @@ pub const MAX_PATH: usize = 32 * 1024;
 /// One path component that is safe to hand to the kernel: it cannot leave its directory or reach
 /// [`STATE_DIR`].
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name(Box<[u8]>);
+pub struct Name(
+    /// Most names fit inline, and decoding a directory then allocates nothing for them.
+    SmallVec<[u8; 24]>,
+);
 
 impl Name {
     pub fn new(bytes: &[u8]) -> Result<Self, Invalid> {
-        Self::check(bytes).map(|()| Self(bytes.into()))
+        Self::check(bytes).map(|()| Self(SmallVec::from_slice(bytes)))
     }
 
     fn check(bytes: &[u8]) -> Result<(), Invalid> {
         let fault = match bytes {
             b"" | b"." | b".." => "is not a file name",
             _ if bytes.len() > MAX_NAME => return Err(Invalid::new("a name is longer than 1,024 bytes")),
-            _ if bytes.contains(&b'/') || bytes.contains(&0) => "holds a slash or a NUL",
+            _ if bytes.iter().any(|byte| matches!(byte, b'/' | 0)) => "holds a slash or a NUL",
             _ if Self::is_reserved(bytes) => "is reserved for a replica's state",
             _ => return Ok(()),
         };
@@ -118,7 +123,7 @@ impl RelPath {
     }
 
     pub fn names(&self) -> impl DoubleEndedIterator<Item = Name> {
-        self.0.split_inclusive(|&b| b == 0).map(|name| Name(name[..name.len() - 1].into()))
+        self.0.split_inclusive(|&b| b == 0).map(|name| Name(SmallVec::from_slice(&name[..name.len() - 1])))
     }
 
     pub fn join(&self, name: &Name) -> Self {
