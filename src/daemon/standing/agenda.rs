@@ -19,8 +19,9 @@ const GOSSIP_DELAY: Duration = Duration::from_secs(1);
 const URGENT: [Topic; 4] = [Topic::REQUESTS, Topic::CARGO, Topic::DROPS, Topic::CONFIRMATIONS];
 
 /// What this replica has to tell, at one moment.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct News {
+    moment: Instant,
     vector: Vector,
     gossip: (Hash, Sums),
     /// Grows whenever content arrives on the disk.
@@ -30,7 +31,7 @@ pub struct News {
 impl News {
     pub fn of(state: &State) -> Self {
         let Offer { vector, gossip, topics, .. } = Offer::of(&state.ledger, &state.author, true, true);
-        Self { vector, gossip: (gossip, topics), last_batch: state.last_batch }
+        Self { moment: Instant::now(), vector, gossip: (gossip, topics), last_batch: state.last_batch }
     }
 }
 
@@ -47,6 +48,8 @@ pub struct Ending {
 pub struct Agenda {
     /// As it was when the last good sync began, so the peer has at least that. `None` calls for a sync.
     told: Option<News>,
+    /// When a sync was last called for. One that had begun by then does not count.
+    renewed: Option<Instant>,
     ending: Ending,
     after_failure: Backoff,
     for_problems: Backoff,
@@ -79,7 +82,7 @@ impl Agenda {
             false => self.for_problems.reset(),
         }
         self.after_failure.reset();
-        (self.told, self.ending) = (Some(told), ending);
+        (self.told, self.ending) = ((self.renewed <= Some(told.moment)).then_some(told), ending);
     }
 
     pub fn failed(&mut self, now: Instant) {
@@ -89,7 +92,7 @@ impl Agenda {
 
     /// Calls for a sync at once.
     pub fn renew(&mut self) {
-        self.told = None;
+        (self.told, self.renewed) = (None, Some(Instant::now()));
         self.after_failure.reset();
     }
 }
@@ -122,5 +125,15 @@ mod tests {
         assert_eq!(due(&agenda, &state), Some(now));
         agenda.failed(now);
         assert!(due(&agenda, &state) > Some(now));
+    }
+
+    #[test]
+    fn a_sync_that_was_under_way_does_not_answer_a_later_call_for_one() {
+        let (now, mut agenda) = (Instant::now(), Agenda::default());
+        let state = State::new(Author { writer: WriterId(1), name: "a".into(), last: None }, 0);
+        let before = News { moment: now - Duration::from_millis(1), ..News::of(&state) };
+        agenda.renew();
+        agenda.synced(before, Ending::default(), now);
+        assert_eq!(agenda.due(&News::of(&state), &state.ledger, false, now), Some(now));
     }
 }

@@ -10,9 +10,11 @@ use super::{Hub, Trouble};
 use crate::daemon::Daemon;
 use crate::daemon::remarks::Remarks;
 use crate::daemon::served::Served;
+use crate::folder::Progress;
 use crate::folder::scan::Scanned;
+use crate::folder::sys::Fingerprint;
 use crate::folder::watch::{Watch, poll_interval};
-use crate::folder::{Progress, Rules};
+
 use crate::replica::Held;
 use crate::session::Party;
 use crate::{Error, Result};
@@ -27,14 +29,15 @@ struct Scanner<'a> {
     rested: Instant,
     retry: Backoff,
     remarks: Remarks,
-    /// Those of the last scan.
-    rules: Option<Rules>,
+    /// The settings' file as the last scan found it. A sync may have run under settings that came and
+    /// went in between, so their values would not tell.
+    settings: Option<Fingerprint>,
 }
 
 impl Daemon {
     pub(in crate::daemon) fn keep_scanning(self: &Arc<Self>, served: &Served, progress: &Progress) {
         let (hub, retry, remarks) = (&*served.hub, Backoff::default(), Remarks::default());
-        let mut scanner = Scanner { hub, progress, rested: Instant::now(), retry, remarks, rules: None };
+        let mut scanner = Scanner { hub, progress, rested: Instant::now(), retry, remarks, settings: None };
         progress.leave_unattended();
         while !self.is_stopping() {
             let next = match served.try_open(self) {
@@ -69,9 +72,9 @@ impl Scanner<'_> {
     }
 
     fn scan(&mut self, held: &Held) -> Result<Scanned> {
-        let rules = held.replica.rules()?;
+        let (settings, rules) = (held.replica.settings_print()?, held.replica.rules()?);
         // Other content may be wanted now.
-        if self.rules.replace(rules.clone()).is_some_and(|before| before != rules) {
+        if std::mem::replace(&mut self.settings, settings) != settings {
             self.hub.renew();
         }
         Party { folder: &held.folder, rules: &rules, progress: self.progress, peer: "" }

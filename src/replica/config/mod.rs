@@ -19,6 +19,7 @@ use super::state_dir::{Flush, StateDir};
 use crate::Result;
 use crate::folder::Rules;
 use crate::folder::scan::Guard;
+use crate::folder::sys::Fingerprint;
 
 const FILE: &str = "config.toml";
 const DEFAULT: &str = include_str!("default-config.toml");
@@ -134,6 +135,11 @@ impl Config {
 impl Replica {
     pub fn network(&self) -> Result<network::Network> {
         Ok(self.state_dir()?.read::<Config>(FILE)?.unwrap_or_default().network)
+    }
+
+    /// Changes whenever the settings' file is written. `None` if it is not there.
+    pub fn settings_print(&self) -> Result<Option<Fingerprint>> {
+        Ok(self.state_dir()?.dir().stat(FILE.as_bytes()).ok().map(|stat| stat.print))
     }
 
     /// The settings as they are now. One mistake refuses them all, so nothing runs under half-read rules.
