@@ -1,5 +1,6 @@
 //! When to sync with one peer next. No I/O.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
@@ -19,9 +20,8 @@ const GOSSIP_DELAY: Duration = Duration::from_secs(1);
 const URGENT: [Topic; 4] = [Topic::REQUESTS, Topic::CARGO, Topic::DROPS, Topic::CONFIRMATIONS];
 
 /// What this replica has to tell, at one moment.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct News {
-    moment: Instant,
     vector: Vector,
     gossip: (Hash, Sums),
     /// Grows whenever content arrives on the disk.
@@ -31,7 +31,7 @@ pub struct News {
 impl News {
     pub fn of(state: &State) -> Self {
         let Offer { vector, gossip, topics, .. } = Offer::of(&state.ledger, &state.author, true, true);
-        Self { moment: Instant::now(), vector, gossip: (gossip, topics), last_batch: state.last_batch }
+        Self { vector, gossip: (gossip, topics), last_batch: state.last_batch }
     }
 }
 
@@ -72,7 +72,7 @@ impl Agenda {
     }
 
     /// `told` is the news as it was before the sync.
-    pub fn synced(&mut self, told: News, ending: Ending, now: Instant) {
+    pub fn synced(&mut self, told: News, ending: Ending, Range { start, end: now }: Range<Instant>) {
         if self.told.as_ref().is_none_or(|earlier| earlier.vector != told.vector) {
             self.for_gossip.reset();
         }
@@ -82,7 +82,7 @@ impl Agenda {
             false => self.for_problems.reset(),
         }
         self.after_failure.reset();
-        (self.told, self.ending) = ((self.renewed <= Some(told.moment)).then_some(told), ending);
+        (self.told, self.ending) = ((self.renewed <= Some(start)).then_some(told), ending);
     }
 
     pub fn failed(&mut self, now: Instant) {
@@ -111,7 +111,7 @@ mod tests {
         agenda.synced(
             News::of(&state),
             Ending { writer_there: Some(peer), wanting: true, problems_here: false },
-            now,
+            now..now,
         );
         assert_eq!(due(&agenda, &state), None);
 
@@ -131,9 +131,9 @@ mod tests {
     fn a_sync_that_was_under_way_does_not_answer_a_later_call_for_one() {
         let (now, mut agenda) = (Instant::now(), Agenda::default());
         let state = State::new(Author { writer: WriterId(1), name: "a".into(), last: None }, 0);
-        let before = News { moment: now - Duration::from_millis(1), ..News::of(&state) };
+
         agenda.renew();
-        agenda.synced(before, Ending::default(), now);
+        agenda.synced(News::of(&state), Ending::default(), now - Duration::from_millis(1)..now);
         assert_eq!(agenda.due(&News::of(&state), &state.ledger, false, now), Some(now));
     }
 }

@@ -187,7 +187,7 @@ impl Daemon {
 
     /// Does what `puente sync --peer NAME` does.
     pub(super) fn visit(self: &Arc<Self>, served: &Served, peer: &Peer, progress: &Progress) {
-        let told = served.news();
+        let (told, began) = (served.news(), Instant::now());
         progress.leave_unattended();
         let said = self.command(&served.replica, &["sync", &format!("--peer={}", peer.name)], progress);
         let remarks = said.stderr.lines().collect::<Vec<_>>().join("; ");
@@ -203,7 +203,7 @@ impl Daemon {
                 tie.agenda.synced(
                     told,
                     Ending { problems_here: code == 3, ..Ending::default() },
-                    Instant::now(),
+                    began..Instant::now(),
                 );
             }
             _ => {
@@ -246,7 +246,9 @@ impl Tie {
             Err(error @ Error::Hook { name: hook, .. }) if *hook != "before" => {
                 self.complain(hook, &error.to_string());
                 let ending = Ending { problems_here: true, ..Ending::default() };
-                return told.into_iter().for_each(|told| self.agenda.synced(told, ending, Instant::now()));
+                return told
+                    .into_iter()
+                    .for_each(|told| self.agenda.synced(told, ending, began..Instant::now()));
             }
             Err(error) => {
                 let kind = format!("{:?}", std::mem::discriminant(error));
@@ -273,6 +275,6 @@ impl Tie {
             wanting: report.there.awaited > 0
                 || report.there.problems.iter().any(|problem| problem.cause == Cause::NotHeld),
         };
-        told.into_iter().for_each(|told| self.agenda.synced(told, ending, Instant::now()));
+        told.into_iter().for_each(|told| self.agenda.synced(told, ending, began..Instant::now()));
     }
 }
