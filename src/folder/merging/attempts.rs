@@ -7,8 +7,9 @@ use super::{Merged, Method, Unmerged};
 use crate::Result;
 use crate::dag::{Cbor, RelPath};
 use crate::folder::apply::Applied;
+use crate::folder::checkout::Finder;
 use crate::folder::history::Occasion;
-use crate::folder::{Notice, Work, checkout};
+use crate::folder::{Notice, Work};
 use crate::ledger::{Entry, Value};
 use crate::store::{Durability, Rows, Table, View};
 
@@ -26,14 +27,17 @@ impl Work<'_> {
     /// The listed conflicts whose versions are all here and have not been tried, in order of path.
     fn untried(&self) -> Result<Vec<(RelPath, u64)>> {
         let (view, mut untried) = (self.folder.store.view()?, Vec::new());
-        let selection = self.selection()?;
+        let (selection, mut finder) = (self.selection()?, Finder::default());
         view.tree().visit(&RelPath::ROOT, &|link| link.tally.conflicts > 0, &mut |path, entry| {
             let Some(method) = entry.in_conflict().then(|| self.rules.merges.automatic(&path)).flatten()
             else {
                 return Ok(());
             };
-            let (attempt, record) = (attempt(method, entry), checkout::record(&view, &path)?);
-            let is_shown = |value: &Value| record.places().any(|(_, shown)| shown.value() == value);
+            let Some((dir, name)) = path.split() else { return Ok(()) };
+            let (attempt, record) = (attempt(method, entry), finder.find(&view, &dir, &name)?);
+            let is_shown = |value: &Value| {
+                record.iter().flat_map(|record| record.places()).any(|(_, shown)| shown.value() == value)
+            };
             let selected = selection.scope.holds(&path) && !selection.ignores(&path, false);
             if selected && entry.values().all(is_shown) && reason(&view, &path, attempt)?.is_none() {
                 untried.push((path, attempt));

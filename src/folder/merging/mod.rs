@@ -25,11 +25,12 @@ use super::edit::{Edit, Origin, Superseded};
 use super::history::Occasion;
 use crate::Result;
 use crate::dag::RelPath;
-use crate::ledger::{NoBase, Register, Timestamp, Value, Version};
+use crate::ledger::{Entry, NoBase, Register, Timestamp, Value, Version};
 use crate::merge::Refusal;
+use crate::store::View;
 
 /// Results are held in memory until they are written, which is done by the batch.
-const BATCH_BYTES: u64 = 8 << 20;
+const BATCH_BYTES: u64 = 12 << 20;
 const BATCH_FILES: usize = 4096;
 
 /// Why a conflict is left as it is.
@@ -78,11 +79,12 @@ impl Work<'_> {
         while !paths.is_empty() {
             let view = self.folder.store.view()?;
             let (inputs, mut edits, mut bytes) = (Inputs::new(self.folder, &view, paths), Vec::new(), 0);
+            let mut entries = conflicted(&view, &paths[..paths.len().min(BATCH_FILES)])?;
             while bytes < BATCH_BYTES
                 && edits.len() < BATCH_FILES
                 && let Some(path) = paths.split_off_first()
             {
-                let entry = view.tree().entry(path)?;
+                let entry = entries.remove(path).map_or_else(|| view.tree().entry(path), Ok)?;
                 let conflict = Conflict::at(&view, path.clone(), &entry)?;
                 let outcome = self.merge_one(&inputs, &conflict, &entry.register);
                 // A driver that was stopped has not failed.
@@ -123,6 +125,18 @@ impl Work<'_> {
             driver,
         )
     }
+}
+
+/// The entries of those `paths` that are in conflict. One walk reads each node once, however many it holds.
+fn conflicted(view: &View, paths: &[RelPath]) -> Result<BTreeMap<RelPath, Entry>> {
+    let mut entries = BTreeMap::new();
+    view.tree().visit(&RelPath::ROOT, &|link| link.tally.conflicts > 0, &mut |path, entry| {
+        if entry.in_conflict() && paths.binary_search(&path).is_ok() {
+            entries.insert(path, entry.clone());
+        }
+        Ok(())
+    })?;
+    Ok(entries)
 }
 
 /// The edit that puts `bytes` in the place of all the versions, which are files and are shown.
