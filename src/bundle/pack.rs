@@ -323,7 +323,7 @@ impl Worker<'_> {
     fn read(&mut self, file: &File, pieces: &[Piece]) -> Result<(), Cause> {
         let start = self.block.len();
         for piece in pieces {
-            sys::read_range(file, piece.offset, piece.len as usize, &mut self.block).map_err(cause)?;
+            sys::read_once(file, piece.offset, piece.len as usize, &mut self.block).map_err(cause)?;
         }
         if Some(sys::stat(file).map_err(cause)?.print) == pieces[0].source.print {
             return Ok(());

@@ -200,10 +200,10 @@ impl Provider {
 
     fn read(&mut self, file: &File, piece: &Piece, out: &mut Vec<u8>) -> io::Result<()> {
         let Some(base) = &piece.base else {
-            return sys::read_range(file, piece.offset, piece.len as usize, out);
+            return sys::read_once(file, piece.offset, piece.len as usize, out);
         };
         self.buffer.clear();
-        sys::read_range(file, piece.offset, piece.len as usize, &mut self.buffer)?;
+        sys::read_once(file, piece.offset, piece.len as usize, &mut self.buffer)?;
         delta::encode(base, &self.buffer, out);
         Ok(())
     }

@@ -91,7 +91,7 @@ impl Assembly {
     ) -> Result<(), Setback> {
         buffer.clear();
         let mut read = |file: &File, offset| {
-            sys::read_range(file, offset, segment.len as usize, buffer).map_err(|_| Setback::Retry)
+            sys::read_once(file, offset, segment.len as usize, buffer).map_err(|_| Setback::Retry)
         };
         match (&segment.origin, received) {
             (Origin::Zeros, _) if !self.blank => sys::zero_range(&self.file, segment.offset, segment.len)?,

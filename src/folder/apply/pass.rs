@@ -122,5 +122,6 @@ fn place_all(stager: &Stager<'_>, news: Receiver<News>, placed: &mut Placed) {
         if let Err(error) = flushed.and_then(|batch| batch.place(stager.work, placed)) {
             return stager.fail(error);
         }
+        sys::heap::trim();
     }
 }

@@ -107,19 +107,41 @@ pub fn zero_range(file: &File, offset: u64, len: u64) -> io::Result<()> {
 
 /// Appends exactly `len` bytes from `offset` to `out`, without zeroing the room for them first.
 pub fn read_range(file: &File, offset: u64, len: usize, out: &mut Vec<u8>) -> io::Result<()> {
+    read_with(0, file, offset, len, out)
+}
+
+/// Like [`read_range`], for bytes that nobody is about to read again. What was not cached does not stay
+/// so, which evicts nothing and saves the kernel finding fresh pages. It needs Linux 6.14.
+pub fn read_once(file: &File, offset: u64, len: usize, out: &mut Vec<u8>) -> io::Result<()> {
+    const RWF_DONTCACHE: libc::c_int = 0x80;
+    read_with(RWF_DONTCACHE, file, offset, len, out)
+}
+
+/// `flags` are given up where the kernel or the file system refuses them.
+#[expect(unsafe_code)]
+fn read_with(
+    mut flags: libc::c_int,
+    file: &File,
+    offset: u64,
+    len: usize,
+    out: &mut Vec<u8>,
+) -> io::Result<()> {
     let (start, end) = (out.len(), out.len() + len);
     out.reserve(len);
     while out.len() < end {
-        let (filled, at) = (out.len(), offset + (out.len() - start) as u64);
-        match rustix::io::pread(file, &mut out.spare_capacity_mut()[..end - filled], at)
-            .map(|(read, _)| read.len())
-        {
+        let filled = out.len();
+        let at = libc::off_t::try_from(offset + (filled - start) as u64).map_err(io::Error::other)?;
+        let room =
+            libc::iovec { iov_base: out.spare_capacity_mut().as_mut_ptr().cast(), iov_len: end - filled };
+        // SAFETY: `room` lies within the spare capacity, and `file` keeps the descriptor open.
+        let read = unsafe { libc::preadv2(file.as_raw_fd(), &room, 1, at, flags) };
+        match usize::try_from(read).map_err(|_| io::Error::last_os_error()) {
             Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
             // SAFETY: the kernel has filled that many bytes of the spare capacity.
-            #[expect(unsafe_code)]
             Ok(read) => unsafe { out.set_len(filled + read) },
-            Err(Errno::INTR) => {}
-            Err(error) => return Err(error.into()),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if flags != 0 && error.raw_os_error() == Some(libc::EOPNOTSUPP) => flags = 0,
+            Err(error) => return Err(error),
         }
     }
     Ok(())

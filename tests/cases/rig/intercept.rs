@@ -20,6 +20,7 @@ const CALLS: &[(libc::c_long, &str, usize, Option<usize>)] = &[
     (libc::SYS_getdents64, "list", 0, None),
     (libc::SYS_statx, "stat", 0, Some(1)),
     (libc::SYS_pread64, "read", 0, None),
+    (libc::SYS_preadv2, "read", 0, None),
     (libc::SYS_write, "write", 0, None),
     (libc::SYS_pwrite64, "write", 0, None),
     (libc::SYS_writev, "write", 0, None),
